@@ -1,0 +1,1 @@
+"""Reads what a sweep left on disk: records, logs, statistics and reports."""

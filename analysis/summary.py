@@ -1,0 +1,92 @@
+"""What one log says: the summary, and the options that steer the reading."""
+
+from typing import Any, Literal
+
+import msgspec
+
+from knobsweep.base.protocol import Case, Fact
+from knobsweep.base.typed import NonNegativeInt, PositiveFloat, Settings
+
+Status = Literal[
+    "ok",
+    "oom",
+    "diverged",
+    "crashed",
+    "timeout",
+    "stalled",
+    "cancelled",
+    "preempted",
+    "unavailable",
+    "no_metrics",
+    "incomplete",
+    "pending",
+    "running",
+]
+MemoryKind = Literal["allocated", "reserved", "device", "host", "unspecified"]
+
+
+class LogOptions(Settings, frozen=True):
+    """How to read a log: the `workload.log` keys."""
+
+    # "auto", a built-in format's name, the path of a format file, or a format written in place.
+    format: str | dict[str, Any] = "auto"
+    # A file that the trainer writes, to read in place of its output. May be a glob.
+    file: str | None = None
+    warmup_steps: NonNegativeInt = 50
+    quality_step: NonNegativeInt = 500
+    # For the whole job; used where the log does not say.
+    tokens_per_step: PositiveFloat | None = None
+
+
+class Quality(msgspec.Struct, frozen=True, kw_only=True):
+    """The quality metric at one step."""
+
+    name: str
+    value: float
+    step: int
+    tokens: float | None = None
+    interpolated: bool = False
+
+
+class QualityCurve(msgspec.Struct, frozen=True, kw_only=True):
+    """The quality metric over the run, thinned to a bounded number of points."""
+
+    name: str
+    better: Literal["higher", "lower"] = "lower"
+    # False for a training loss, which says less than a held-out measure.
+    held_out: bool = False
+    steps: list[int]
+    values: list[float]
+    # Tokens seen at each step, if known.
+    tokens: list[float] | None = None
+
+
+class Summary(msgspec.Struct, frozen=True, kw_only=True):
+    """One trial in numbers. Unknown is None, never 0 and never a nearby value."""
+
+    status: Status
+    # Why the status is not ok, with the remedy where there is one.
+    reason: str | None = None
+    steps: int = 0
+    last_step: int | None = None
+    tokens_per_s: float | None = None
+    sustained_tokens_per_s: float | None = None
+    throughput_scope: Literal["job", "device"] | None = None
+    samples_per_s: float | None = None
+    sustained_samples_per_s: float | None = None
+    step_time_s: float | None = None
+    sustained_step_time_s: float | None = None
+    tokens_per_step: float | None = None
+    # The first step that counts towards the rates.
+    first_steady_step: int | None = None
+    peak_memory_mib: float | None = None
+    peak_memory_kind: MemoryKind | None = None
+    # At the configured quality step; None if the run never got there.
+    quality: Quality | None = None
+    quality_curve: QualityCurve | None = None
+    format: str | None = None
+    cases: list[Case] = []
+    facts: dict[str, Fact] = {}
+    warnings: list[str] = []
+    # The last lines that bear on a failure.
+    last_lines: list[str] = []

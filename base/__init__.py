@@ -1,0 +1,1 @@
+"""What every layer shares: errors, typed input, atomic files and the trial protocol."""

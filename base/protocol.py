@@ -1,0 +1,70 @@
+"""What the launcher and a trial's process say to each other.
+
+The launcher writes a `TrialSpec` to the file that $KNOBSWEEP_SPEC names. The process may answer
+with `Message`s, one to a log line, behind `MESSAGE_PREFIX`. Users' trainers need neither.
+"""
+
+from typing import Any, Literal
+
+import msgspec
+
+from knobsweep.base.datasheet import Datasheet
+
+SPEC_VARIABLE = "KNOBSWEEP_SPEC"
+MESSAGE_PREFIX = "@knobsweep "
+
+DeviceType = Literal["cpu", "cuda", "mps"]
+Fact = str | int | float | bool | None
+
+
+class TrialSpec(msgspec.Struct, frozen=True, kw_only=True):
+    """Everything that a built-in workload needs to run one trial."""
+
+    # The keys of the workload group that the launcher itself does not use.
+    workload: dict[str, Any] = {}
+    model: dict[str, Any] = {}
+    knobs: dict[str, Any] = {}
+    device: DeviceType = "cpu"
+    datasheet: Datasheet = Datasheet()
+    price_per_gpu_hour: float | None = None
+    time_budget_s: float = 300.0
+    warmup_steps: int = 50
+    quality_step: int = 500
+    seed: int = 0
+    # Where the trial may leave files of its own.
+    trial_dir: str = "."
+
+
+class Case(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One named measurement. Name, metric and x together identify it within a trial."""
+
+    name: str
+    metric: str
+    value: float | None = None
+    unit: str = ""
+    better: Literal["higher", "lower"] | None = None
+    # Interquartile range over repetitions, as a share of the value.
+    spread: float | None = None
+    status: Literal["ok", "oom", "unavailable"] = "ok"
+    note: str | None = None
+    # The heading it stands under in a table or a plot.
+    section: str | None = None
+    # headline: what the verdict ranks on when a trial has no token rate; at most one in a trial.
+    # phase: seconds of one step; a trial's phases add up to the step.
+    # setup: seconds paid once, such as compilation.
+    role: Literal["headline", "phase", "setup"] | None = None
+    # Cases that differ only in x form a curve.
+    x: float | None = None
+    x_name: str | None = None
+
+
+class Message(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
+    """One line from a trial to the log reader."""
+
+    case: Case | None = None
+    # What really ran: kernel, dtype and the like. Trials whose `data` differs are never pooled.
+    facts: dict[str, Fact] | None = None
+    # Why the configuration cannot take effect here, with the remedy.
+    unavailable: str | None = None
+    # Why the trial failed, with the remedy.
+    error: str | None = None

@@ -1,0 +1,5 @@
+defaults:
+  - baseline
+  - _self_
+
+batch_size: 16

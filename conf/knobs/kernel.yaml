@@ -1,0 +1,6 @@
+defaults:
+  - cache
+  - _self_
+
+conv: flash
+htm_subsample: 128

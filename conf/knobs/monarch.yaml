@@ -1,0 +1,5 @@
+defaults:
+  - cache
+  - _self_
+
+conv: monarch

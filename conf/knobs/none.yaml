@@ -1,0 +1,1 @@
+# No knobs: the workload's own defaults.

@@ -1,0 +1,1 @@
+# For trainers that keep their own dimensions.

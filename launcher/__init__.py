@@ -1,0 +1,1 @@
+"""Composes configurations, plans a sweep and runs its trials."""

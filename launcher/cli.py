@@ -1,0 +1,49 @@
+"""The `knobsweep` command: picks the subcommand and turns failures into exit codes."""
+
+import importlib
+import os
+import sys
+
+from knobsweep.base.errors import UserError
+
+SUBCOMMANDS = (
+    "summarize",
+    "report",
+    "status",
+    "resume",
+    "cancel",
+    "promote",
+    "init",
+    "predict",
+    "bench",
+)
+
+
+def main(argv: list[str] | None = None) -> int:
+    arguments = sys.argv[1:] if argv is None else argv
+    name = "sweep"
+    if arguments and arguments[0] in SUBCOMMANDS:
+        name, *arguments = arguments
+    try:
+        # Imported by name, so that no command pays for another's libraries.
+        command = importlib.import_module(f"knobsweep.launcher.commands.{name}")
+        exit_code: int = command.main(arguments)
+        sys.stdout.flush()
+    except UserError as error:
+        print(f"knobsweep: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        # The reader, such as `head`, has left; Python must not flush into the pipe again.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 1
+    except OSError as error:
+        where = f" {error.filename}:" if error.filename else ""
+        print(
+            f"knobsweep:{where} {error.strerror or error}. Check the path, its permissions "
+            "and the free space.",
+            file=sys.stderr,
+        )
+        return 1
+    return exit_code

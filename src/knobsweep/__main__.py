@@ -1,0 +1,3 @@
+from knobsweep.launcher.cli import main
+
+raise SystemExit(main())
