@@ -3,6 +3,7 @@
 import functools
 import math
 import re
+from collections.abc import Callable
 from typing import Annotated, Any, TypeVar
 
 import msgspec
@@ -21,7 +22,7 @@ _BOOLEANS = {
     **dict.fromkeys(("true", "on", "yes", "1"), True),
     **dict.fromkeys(("false", "off", "no", "0"), False),
 }
-_type_info = functools.cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = functools.cache(inspect.type_info)
 
 
 class Settings(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
