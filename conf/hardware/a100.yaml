@@ -1,0 +1,3 @@
+device: cuda
+gpu_name: A100
+time_budget_s: 900

@@ -1,0 +1,2 @@
+# Whatever is here: a CUDA GPU, else an Apple GPU, else the CPU.
+device: auto
