@@ -31,6 +31,13 @@ class Prediction(msgspec.Struct, frozen=True, kw_only=True):
     fits: bool | None = None
 
 
+class Revision(msgspec.Struct, frozen=True, kw_only=True):
+    """A commit of the trainer that runs in place of its working tree."""
+
+    repository: str
+    commit: str
+
+
 class Launch(msgspec.Struct, frozen=True, kw_only=True):
     """How to start a configuration. Strings may hold markers for per-trial values."""
 
@@ -43,6 +50,7 @@ class Launch(msgspec.Struct, frozen=True, kw_only=True):
     files: dict[str, str] = {}
     # For each knob, a regular expression that the log must match to show that it took effect.
     confirm: dict[str, str] = {}
+    revision: Revision | None = None
 
 
 class Configuration(msgspec.Struct, frozen=True, kw_only=True):
