@@ -1,0 +1,17 @@
+# The built-in trainer: a hybrid attention and Hyena language model. See docs/hyena.md.
+defaults:
+  - override /model: hyena_tiny
+  - override /knobs: baseline
+
+command: ["${trial:python}", -m, knobsweep.workloads.hyena]
+check: knobsweep.workloads.hyena.settings.check
+pass_knobs: spec
+time_budget_s: 60
+log: {warmup_steps: 50, quality_step: 500}
+
+# Text files, folders or globs. Empty: the running Python's standard library.
+data: []
+max_data_mb: 256
+eval_every: 50
+# Ends the run, and the decay of the rates. null: constant rates until the time is up.
+max_steps: null

@@ -1,0 +1,1 @@
+"""A hybrid attention and Hyena language model over bytes: `workload=hyena`."""

@@ -1,0 +1,1 @@
+"""The language model, data, optimizer and training loop that `hyena` and `gpt` share."""

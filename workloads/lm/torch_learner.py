@@ -1,0 +1,125 @@
+"""Training with PyTorch, on a CPU, CUDA or MPS."""
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from knobsweep.base.errors import Unavailable
+from knobsweep.base.protocol import Fact
+from knobsweep.workloads.device import PeakMemory, peak_memory, synchronize
+from knobsweep.workloads.lm.attention_kernel import AttentionKernel
+from knobsweep.workloads.lm.data import Rows
+from knobsweep.workloads.lm.learner import Learner
+from knobsweep.workloads.lm.model import LanguageModel
+from knobsweep.workloads.lm.optimizer import Optimizer
+from knobsweep.workloads.lm.recipe import Schedule, group_of
+from knobsweep.workloads.lm.settings import Knobs, Precision, Shape
+
+
+class TorchLearner(Learner):
+    """Weights are fp32; bf16 is by autocast. Nothing in a step waits for a GPU before `loss`."""
+
+    def __init__(
+        self,
+        shape: Shape,
+        vocab_size: int,
+        knobs: Knobs,
+        device: torch.device,
+        seed: int,
+        other_mixers: Mapping[int, Callable[[], nn.Module]] | None = None,
+    ) -> None:
+        self.device = device
+        self.precision = _choose_precision(knobs, device)
+        if knobs.threads:
+            torch.set_num_threads(knobs.threads)
+        if device.type == "cuda":
+            torch.set_float32_matmul_precision("high" if self.precision == "tf32" else "highest")
+        dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
+        self.kernel = AttentionKernel(knobs.attention, shape.seq_len, device, dtype)
+        # Built on the CPU, so that a seed gives the same weights on every device.
+        torch.manual_seed(seed)
+        self.model = LanguageModel(
+            shape, vocab_size, knobs.window_pattern, self.kernel, other_mixers or {}
+        ).to(device)
+        self.optimizer = Optimizer(
+            ((each, group_of(name, shape, knobs)) for name, each in self.model.named_parameters()),
+            muon_dtype=dtype,
+        )
+        self.loss_function: Callable[[Tensor, Tensor], Tensor] = self.model.loss
+        self.nats_function: Callable[[Tensor, Tensor], Tensor] = self.model.nats
+        self.micro_batches: list[tuple[Tensor, Tensor]] = []
+        self._batch_size = knobs.batch_size
+        self._losses: list[Tensor] = []
+
+    def load(self, rows: Rows) -> None:
+        halves = (torch.split(each, self._batch_size) for each in self._inputs_and_targets(rows))
+        self.micro_batches = list(zip(*halves, strict=True))
+
+    def accumulate(self) -> None:
+        self._losses = []
+        for inputs, targets in self.micro_batches:
+            with self._autocast():
+                loss = self.loss_function(inputs, targets) / len(self.micro_batches)
+            torch.autograd.backward(loss)
+            self._losses.append(loss.detach())
+
+    def update(self, schedule: Schedule) -> None:
+        self.optimizer.step(schedule)
+
+    def loss(self) -> float:
+        loss = torch.stack(self._losses).sum()
+        synchronize(self.device)
+        return loss.item()
+
+    def nats(self, rows: Rows) -> NDArray[np.float32]:
+        with torch.no_grad(), self._autocast():
+            return self.nats_function(*self._inputs_and_targets(rows)).cpu().numpy()
+
+    def peak_memory(self) -> PeakMemory:
+        return peak_memory(self.device)
+
+    def facts(self) -> dict[str, Fact]:
+        return {
+            "dtype": self.precision,
+            "attention": self.kernel.description,
+            "threads": torch.get_num_threads(),
+            "parameters": sum(each.numel() for each in self.model.parameters()),
+        }
+
+    def mark(self) -> Any:
+        if self.device.type != "cuda":
+            synchronize(self.device)
+            return super().mark()
+        # The GPU stamps an event when it gets there, so the host may run ahead as it would untimed.
+        event = torch.Event(self.device, enable_timing=True)
+        event.record()
+        return event
+
+    def seconds_between(self, earlier: Any, later: Any) -> float:
+        if self.device.type != "cuda":
+            return super().seconds_between(earlier, later)
+        return float(earlier.elapsed_time(later)) / 1000
+
+    def _inputs_and_targets(self, rows: Rows) -> tuple[Tensor, Tensor]:
+        tokens = torch.from_numpy(rows).to(self.device)
+        return tokens[:, :-1].contiguous(), tokens[:, 1:].contiguous()
+
+    def _autocast(self) -> torch.autocast:
+        return torch.autocast(self.device.type, torch.bfloat16, enabled=self.precision == "bf16")
+
+
+def _choose_precision(knobs: Knobs, device: torch.device) -> Precision:
+    if device.type != "cuda":
+        return "fp32" if knobs.precision == "auto" else knobs.precision
+    has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
+    if knobs.precision == "auto":
+        return "bf16" if has_bf16 else "fp32"
+    if knobs.precision != "fp32" and not has_bf16:
+        raise Unavailable(
+            f"precision={knobs.precision} needs an Ampere GPU or a later one. Choose fp32."
+        )
+    return knobs.precision
