@@ -25,6 +25,8 @@ class Link(Settings, frozen=True, omit_defaults=True):
 class Datasheet(Settings, frozen=True, omit_defaults=True):
     """Figures for one device. Unknown is None."""
 
+    # The exact part, such as A100-SXM-80GB: what the `gpu` column of a table is matched against.
+    name: str | None = None
     # As marketed, so in units of 2^30 bytes.
     memory_gb: PositiveFloat | None = None
     memory_bandwidth_gbytes_s: PositiveFloat | None = None
@@ -35,9 +37,10 @@ class Datasheet(Settings, frozen=True, omit_defaults=True):
     # The shares of the peak that a large GEMM and a large copy reach.
     compute_efficiency: Share | None = None
     memory_efficiency: Share | None = None
+    # The share of the tensor rate left to kernels that lack this generation's new instructions.
+    portable_kernel_share: Share | None = None
     # Streaming multiprocessors: a GEMM's tiles run in waves of this many.
     sms: PositiveInt | None = None
-    l2_mb: PositiveFloat | None = None
     # What every kernel costs on the device, however small it is.
     kernel_overhead_s: NonNegativeFloat | None = None
     gpus_per_node: PositiveInt | None = None
