@@ -1,0 +1,102 @@
+"""The named cases that trials report, gathered over repeats and across configurations."""
+
+import math
+import statistics
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+import msgspec
+
+from knobsweep.analysis.report.labels import labelled_rows
+from knobsweep.analysis.verdict.comparison import Comparison
+from knobsweep.analysis.verdict.rows import Row, is_disturbed
+from knobsweep.base.protocol import Case
+
+
+class CaseKey(NamedTuple):
+    section: str
+    name: str
+    metric: str
+    unit: str
+    x: float | None
+
+
+@dataclass(frozen=True)
+class Subject:
+    """One configuration on one kind of hardware."""
+
+    label: str
+    row: Row
+    # The median over its trials. With several trials, the spread is theirs: range over median.
+    cases: dict[CaseKey, Case]
+
+    def seconds(self, role: str) -> dict[str, float]:
+        return {
+            case.name: case.value
+            for case in self.cases.values()
+            if case.role == role and case.value is not None
+        }
+
+
+@dataclass(frozen=True)
+class CaseSet:
+    """All the cases of one workload."""
+
+    workload: str
+    predicted: bool
+    subjects: list[Subject]
+
+    def sections(self) -> dict[str, dict[CaseKey, Case]]:
+        """An example of each case, by section. Phases and set-up are shown in their own way."""
+        sections: dict[str, dict[CaseKey, Case]] = defaultdict(dict)
+        for subject in self.subjects:
+            for key, case in subject.cases.items():
+                if case.role not in ("phase", "setup"):
+                    sections[key.section].setdefault(key, case)
+        return sections
+
+    def curves(self) -> dict[tuple[str, str, str], list[Case]]:
+        """By section, metric and unit: the cases that were measured at several x."""
+        found: dict[tuple[str, str, str], list[Case]] = defaultdict(list)
+        for cases in self.sections().values():
+            for key, case in cases.items():
+                if key.x is not None:
+                    found[key.section, key.metric, key.unit].append(case)
+        return {key: cases for key, cases in found.items() if len({one.x for one in cases}) > 1}
+
+
+def case_sets(comparisons: Sequence[Comparison]) -> list[CaseSet]:
+    by_workload: dict[str, list[Comparison]] = defaultdict(list)
+    for comparison in comparisons:
+        by_workload[comparison.venue.workload].append(comparison)
+    sets = []
+    for workload, peers in by_workload.items():
+        subjects = [Subject(label, row, gathered_cases(row)) for label, row in labelled_rows(peers)]
+        if subjects := [subject for subject in subjects if subject.cases]:
+            sets.append(CaseSet(workload, any(one.predicted for one in peers), subjects))
+    return sets
+
+
+def gathered_cases(row: Row) -> dict[CaseKey, Case]:
+    trials = [trial for trial in row.ok_trials if not is_disturbed(trial)] or row.ok_trials
+    repeats: dict[CaseKey, list[Case]] = defaultdict(list)
+    for trial in trials:
+        for case in trial.summary.cases:
+            repeats[CaseKey(case.section or "", case.name, case.metric, case.unit, case.x)].append(
+                case
+            )
+    return {key: _typical(cases) for key, cases in repeats.items()}
+
+
+def _typical(cases: list[Case]) -> Case:
+    """A case that failed in any trial is shown as failed."""
+    if failed := [case for case in cases if case.status != "ok"]:
+        return msgspec.structs.replace(failed[0], value=None)
+    values = [case.value for case in cases if case.value is not None and math.isfinite(case.value)]
+    if len(values) < 2:
+        return msgspec.structs.replace(cases[0], value=values[0] if values else None)
+    median = statistics.median(values)
+    spread = (max(values) - min(values)) / abs(median) if median else None
+    return msgspec.structs.replace(cases[0], value=median, spread=spread)

@@ -1,0 +1,70 @@
+"""What a report is made of. The terminal, Markdown and HTML each draw these few blocks."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+# A command is never wrapped, so that it can be copied.
+Tone = Literal["plain", "good", "unsure", "bad", "quiet", "command"]
+
+
+@dataclass(frozen=True)
+class Heading:
+    text: str
+    level: int = 1
+
+
+@dataclass(frozen=True)
+class Paragraph:
+    text: str
+    tone: Tone = "plain"
+
+
+@dataclass(frozen=True)
+class Bullets:
+    items: list[str]
+
+
+@dataclass(frozen=True)
+class Column:
+    # A line break marks where a narrow layout may split it.
+    title: str
+    cells: list[str]
+    is_text: bool = False
+
+
+@dataclass(frozen=True)
+class Table:
+    """The first column names the rows."""
+
+    columns: list[Column]
+    # By row number.
+    tones: dict[int, Tone] = field(default_factory=dict)
+
+    @property
+    def rows(self) -> list[tuple[str, ...]]:
+        return list(zip(*(column.cells for column in self.columns), strict=True))
+
+
+@dataclass(frozen=True)
+class Bars:
+    """One stacked bar for each label, with a length in seconds for each part."""
+
+    parts: list[str]
+    seconds: dict[str, list[float]]
+
+
+Block = Heading | Paragraph | Bullets | Table | Bars
+
+
+def table(*columns: Column, tones: dict[int, Tone] | None = None) -> Table:
+    """A table without the columns that have nothing to say."""
+    first, *others = columns
+    telling = [column for column in others if any(cell not in ("", "n/a") for cell in column.cells)]
+    return Table([first, *telling], tones or {})
+
+
+def printable(text: str) -> str:
+    """Users' text without what would move a cursor, break a row or fail to encode."""
+    if text.isprintable():
+        return text
+    return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)

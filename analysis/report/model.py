@@ -1,0 +1,54 @@
+"""Everything that is known about some sweeps, ready to be shown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from knobsweep.analysis.store import StoredSweep
+from knobsweep.analysis.verdict.comparison import Comparison, compare
+from knobsweep.analysis.verdict.regression import Shift, find_shifts
+
+
+@dataclass(frozen=True)
+class Report:
+    sweeps: list[StoredSweep]
+    comparisons: list[Comparison]
+    # Against older sweeps, if any were given.
+    shifts: list[Shift]
+
+    @property
+    def regressions(self) -> list[Shift]:
+        return [shift for shift in self.shifts if shift.outcome == "regressed"]
+
+    @property
+    def warnings(self) -> list[str]:
+        said = (line for sweep in self.sweeps for line in sweep.plan.warnings + sweep.warnings)
+        return list(dict.fromkeys(said))
+
+
+def build_report(
+    sweeps: Sequence[StoredSweep],
+    *,
+    baseline: str | None = None,
+    rules: Mapping[str, Any] | None = None,
+    against: Sequence[StoredSweep] = (),
+) -> Report:
+    """`baseline` and the `VerdictRules` keys in `rules` replace those that the sweeps recorded."""
+    distinct = _distinct(sweeps)
+    comparisons = compare(distinct, baseline, rules)
+    shifts = find_shifts(comparisons, compare(_distinct(against))) if against else []
+    return Report(distinct, comparisons, shifts)
+
+
+def _distinct(sweeps: Sequence[StoredSweep]) -> list[StoredSweep]:
+    """A sweep that is named twice, or beside its copy, must not count as more evidence."""
+
+    def is_copy(first: StoredSweep, second: StoredSweep) -> bool:
+        starts = ([trial.start for trial in sweep.trials[:1]] for sweep in (first, second))
+        return first.plan == second.plan and next(starts) == next(starts)
+
+    kept: list[StoredSweep] = []
+    for sweep in sweeps:
+        if not any(is_copy(sweep, other) for other in kept):
+            kept.append(sweep)
+    return kept

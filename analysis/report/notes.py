@@ -1,0 +1,102 @@
+"""What a reader should know before trusting a matrix: failures, doubts and caveats."""
+
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator
+
+from knobsweep.analysis.verdict.comparison import Comparison
+from knobsweep.analysis.verdict.fields import UNFINISHED
+from knobsweep.analysis.verdict.noise import mean
+from knobsweep.analysis.verdict.rows import Row, is_disturbed
+from knobsweep.analysis.verdict.wording import counted, listed
+
+RATES_DISAGREE = 0.05
+THROTTLED = 0.1
+NOISY = 0.1
+_NUMBERS = re.compile(r"\d[\d,.]*")
+
+
+def failures(comparison: Comparison) -> list[str]:
+    """Why trials did not end well, once for each cause."""
+    return _once_each((row.name, text) for row in comparison.configurations for text in _ends(row))
+
+
+def notes(comparison: Comparison) -> list[str]:
+    rows = comparison.configurations
+    about_rows = ((row.name, text) for row in rows for text in _doubts(row))
+    return [*_caveats(comparison), *_once_each(about_rows, len(rows))]
+
+
+def _once_each(remarks: Iterable[tuple[str, str]], everyone: int = 0) -> list[str]:
+    """Remarks that differ only in their figures are told once, with the first one's figures."""
+    kinds: dict[str, dict[str, str]] = defaultdict(dict)
+    for name, text in remarks:
+        kinds[_NUMBERS.sub("", text)].setdefault(name, text)
+    lines = []
+    for texts in kinds.values():
+        (first, text), *others = texts.items()
+        text = text.rstrip(".")
+        if all(other.rstrip(".") == text for _, other in others):
+            who = "All" if len(texts) == everyone > 1 else listed(list(texts))
+            lines.append(f"{who}: {text}.")
+        else:
+            lines.append(f"{first}: {text}. Likewise {listed([name for name, _ in others])}.")
+    return lines
+
+
+def _ends(row: Row) -> Iterator[str]:
+    if not row.trials and row.configuration.unavailable:
+        yield f"unavailable: {row.configuration.unavailable}"
+    ended = [t.summary for t in row.trials if t.summary.status not in ("ok", *UNFINISHED)]
+    reasons = {summary.status: summary.reason for summary in ended}
+    for status, count in Counter(summary.status for summary in ended).items():
+        share = "" if count == len(row.trials) else f" in {count} of {len(row.trials)} trials"
+        yield f"{status}{share}" + (f": {reasons[status]}" if reasons[status] else "")
+
+
+def _caveats(comparison: Comparison) -> Iterator[str]:
+    rows, measure = comparison.configurations, comparison.measure
+    trials = [trial for row in rows for trial in row.trials]
+    if waiting := sum(trial.summary.status in UNFINISHED for trial in trials):
+        yield f"Provisional: {waiting:,} of {counted(len(trials), 'trial')} have yet to finish."
+    if len(rows) == 1:
+        return
+    if measure.caveat:
+        yield measure.caveat
+    if measure.scope == "scaled":
+        yield "Rates per device were multiplied by the number of devices."
+    gains = [row.gain for row in rows if row.gain and row.gain.error]
+    if any(not gain.paired for gain in gains):
+        yield (
+            "These did not run in interleaved rounds, so a change in the machine between the runs "
+            "would look like a change in speed."
+        )
+    if gains and comparison.judge.family.sequential:
+        yield "The intervals are wider than usual, to allow for a look after every round."
+    checks = [row.quality for row in rows if row.quality and row.quality.worse_by is not None]
+    if checks and not checks[0].held_out:
+        yield f"{checks[0].name} is not marked as held-out, so it may miss a loss of quality."
+
+
+def _doubts(row: Row) -> Iterator[str]:
+    ok = row.ok_trials
+    if ok and not row.faults:
+        yield from row.reasons
+    if shared := sum(map(is_disturbed, ok)):
+        yield f"another process used the GPU in {counted(shared, 'trial')}, left out of every claim"
+    throttled = [t.result.usage.throttled_share or 0 for t in ok if t.result]
+    if max(throttled, default=0) > THROTTLED:
+        yield f"the GPU was throttled for up to {max(throttled):.0%} of a trial"
+    shares = [
+        trial.summary.sustained_tokens_per_s / trial.summary.tokens_per_s
+        for trial in ok
+        if trial.summary.sustained_tokens_per_s and trial.summary.tokens_per_s
+    ]
+    if shares and abs(mean(shares) - 1) > RATES_DISAGREE:
+        yield (
+            f"the sustained rate, which is ranked, is {mean(shares):.0%} of the median step's, "
+            "as its steps are uneven"
+        )
+    if row.spread and row.spread > NOISY:
+        yield f"its trials vary by ±{row.spread:.0%}; look for other load on the machine"
+    yield from dict.fromkeys(line for trial in ok for line in trial.summary.warnings)

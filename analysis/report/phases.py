@@ -1,0 +1,86 @@
+"""Where a step's time goes, and how long it takes to earn back what was paid once."""
+
+import math
+
+from knobsweep.analysis.report.cases import CaseSet, Subject
+from knobsweep.analysis.report.document import Bars, Block, Column, Heading, Paragraph, table
+from knobsweep.analysis.verdict.noise import mean
+from knobsweep.analysis.verdict.rows import Row
+from knobsweep.analysis.verdict.wording import number
+
+
+def phase_bars(case_set: CaseSet) -> Bars | None:
+    phases = {one.label: found for one in case_set.subjects if (found := one.seconds("phase"))}
+    parts = list(dict.fromkeys(name for found in phases.values() for name in found))
+    seconds = {
+        label: [max(found.get(part, 0.0), 0.0) for part in parts] for label, found in phases.items()
+    }
+    return Bars(parts, seconds) if any(map(any, seconds.values())) else None
+
+
+def phase_blocks(case_set: CaseSet) -> list[Block]:
+    suffix = " (predicted)" if case_set.predicted else ""
+    blocks: list[Block] = []
+    if bars := phase_bars(case_set):
+        totals = [sum(lengths) for lengths in bars.seconds.values()]
+        scale, unit = (1000, "ms") if max(totals) < 10 else (1, "s")
+        shares = [
+            Column(part, [f"{s[index] / (sum(s) or 1):.1%}" for s in bars.seconds.values()])
+            for index, part in enumerate(bars.parts)
+        ]
+        shown = table(
+            Column("", list(bars.seconds), is_text=True),
+            Column(f"step ({unit})", [number(total * scale) for total in totals]),
+            *shares,
+        )
+        blocks += [Heading(f"Where a step's time goes{suffix}", 2), bars, shown]
+    setups = [subject.seconds("setup") for subject in case_set.subjects]
+    if names := list(dict.fromkeys(name for setup in setups for name in setup)):
+        paybacks = [_payback_cell(steps) for steps in payback_steps(case_set)]
+        shown = table(
+            Column("", [subject.label for subject in case_set.subjects], is_text=True),
+            *(Column(f"{name} (s)", [number(s.get(name), 3) for s in setups]) for name in names),
+            Column("steps to\npay back", paybacks),
+        )
+        blocks += [Heading(f"Paid once{suffix}", 2), shown]
+        if any(paybacks):
+            key = (
+                "After that many steps, its speed has made up for more set-up than the baseline's."
+            )
+            blocks.append(Paragraph(key, "quiet"))
+    return blocks
+
+
+def payback_steps(case_set: CaseSet) -> list[float | None]:
+    """For each subject, against the baseline of its own comparison. Infinite if it is no faster."""
+    steps: list[float | None] = []
+    baseline = None
+    for subject in case_set.subjects:
+        baseline = subject if subject.row.is_baseline else baseline
+        is_peer = baseline and baseline.row.configuration.group == subject.row.configuration.group
+        steps.append(_payback(subject, baseline) if baseline and is_peer else None)
+    return steps
+
+
+def _payback(subject: Subject, baseline: Subject) -> float | None:
+    extra_s = sum(subject.seconds("setup").values()) - sum(baseline.seconds("setup").values())
+    step_s = _step_time_s(subject.row) or sum(subject.seconds("phase").values())
+    speedup = subject.row.speedup
+    if subject is baseline or speedup is None or not step_s:
+        return None
+    if speedup.value <= 1:
+        return math.inf if extra_s > 0 else None
+    # Through the speed-up, so that it holds where the baseline's step is of another size.
+    return max(0.0, extra_s) / (step_s * (speedup.value - 1))
+
+
+def _step_time_s(row: Row) -> float | None:
+    summaries = [trial.summary for trial in row.ok_trials]
+    times = [time for one in summaries if (time := one.sustained_step_time_s or one.step_time_s)]
+    return mean(times) if times else None
+
+
+def _payback_cell(steps: float | None) -> str:
+    if steps is None:
+        return ""
+    return "never" if steps == math.inf else number(math.ceil(round(steps, 6)))

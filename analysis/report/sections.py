@@ -1,0 +1,81 @@
+"""The whole report as text blocks, in reading order: it ends in the verdict."""
+
+import shlex
+
+from knobsweep.analysis.report.case_tables import case_blocks
+from knobsweep.analysis.report.cases import case_sets
+from knobsweep.analysis.report.document import (
+    Block,
+    Bullets,
+    Column,
+    Heading,
+    Paragraph,
+    Tone,
+    table,
+)
+from knobsweep.analysis.report.hardware import hardware_blocks
+from knobsweep.analysis.report.insights import insight_blocks
+from knobsweep.analysis.report.labels import titles, venue_labels
+from knobsweep.analysis.report.matrix import matrix_blocks, ratio_columns, verdict_blocks
+from knobsweep.analysis.report.model import Report
+from knobsweep.analysis.report.notes import failures, notes
+from knobsweep.analysis.report.phases import phase_blocks
+from knobsweep.analysis.verdict.wording import counted, listed, number
+
+
+def report_blocks(report: Report) -> list[Block]:
+    blocks = source_blocks(report)
+    sets = case_sets(report.comparisons)
+    for case_set in sets:
+        if len(sets) > 1:
+            blocks.append(Heading(f"Cases of {case_set.workload}"))
+        blocks += [*case_blocks(case_set), *phase_blocks(case_set)]
+    if any(case_set.curves() for case_set in sets):
+        folders = shlex.join(str(sweep.directory) for sweep in report.sweeps)
+        blocks.append(Paragraph("To see the curves as plots:"))
+        blocks.append(Paragraph(f"knobsweep report {folders} --html", "command"))
+    for title, comparison in zip(titles(report.comparisons), report.comparisons, strict=True):
+        blocks += [Heading(title), *matrix_blocks(comparison)]
+        blocks += [Bullets(failures(comparison) + notes(comparison)), *insight_blocks(comparison)]
+        blocks += verdict_blocks(comparison)
+    blocks += [*hardware_blocks(report.comparisons), *shift_blocks(report)]
+    return [block for block in blocks if block != Bullets([])]
+
+
+def source_blocks(report: Report) -> list[Block]:
+    """Names such as `b16 (sweep 2)` refer to this numbering."""
+    numbered = [f"Sweep {n}: {one.directory}" for n, one in enumerate(report.sweeps, start=1)]
+    return [Bullets([*(numbered if len(numbered) > 1 else []), *report.warnings])]
+
+
+def shift_blocks(report: Report) -> list[Block]:
+    shifts = report.shifts
+    if not shifts:
+        return []
+    places = venue_labels([shift.venue for shift in shifts])
+    names = [f"{places[shift.venue]} {shift.name}".strip() for shift in shifts]
+    units = {shift.unit for shift in shifts if shift.unit}
+    unit = f"\n{units.pop()}" if len(units) == 1 else ""
+    confidence = report.comparisons[0].rules.confidence
+    tones: dict[int, Tone] = {
+        i: "bad" for i, one in enumerate(shifts) if one.outcome == "regressed"
+    }
+    shown = table(
+        Column("configuration", names, is_text=True),
+        Column(f"old{unit}", [number(shift.old) for shift in shifts]),
+        Column(f"new{unit}", [number(shift.new) for shift in shifts]),
+        *ratio_columns("speed-up", [shift.speedup for shift in shifts], confidence),
+        Column("outcome", [shift.outcome for shift in shifts], is_text=True),
+        tones=tones,
+    )
+    reasons = [
+        f"{name}: {one.reason}." for name, one in zip(names, shifts, strict=True) if one.reason
+    ]
+    tested = sum(shift.outcome != "untested" for shift in shifts)
+    if tones:
+        end = Paragraph(f"Regression: {listed([names[index] for index in tones])}.", "bad")
+    elif tested:
+        end = Paragraph(f"No significant regression in {counted(tested, 'configuration')}.", "good")
+    else:
+        end = Paragraph("Nothing could be tested: that takes two repeats on each side.", "unsure")
+    return [Heading("Against the old sweep"), shown, Bullets(reasons), end]

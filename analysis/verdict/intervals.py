@@ -1,0 +1,71 @@
+"""Speed-ups with intervals that hold together, however many are read and however often."""
+
+import math
+from dataclasses import dataclass
+
+from knobsweep.analysis.verdict.noise import Difference, t_quantile
+
+MAX_REPEATS_ESTIMATE = 1000
+# An estimate of repeats aims to settle the matter four times in five.
+MISS_CHANCE = 0.2
+
+
+@dataclass(frozen=True)
+class Ratio:
+    """How many times as fast one thing is as another. One repeat gives no bounds."""
+
+    value: float
+    low: float | None = None
+    high: float | None = None
+
+    def is_gain(self, margin: float) -> bool:
+        """Surely above 1, and by the estimate enough to matter."""
+        return self.low is not None and self.low > 1 and self.value >= 1 + margin
+
+    def is_loss(self, margin: float) -> bool:
+        return self.high is not None and self.high < 1 and self.value <= 1 - margin
+
+    def rules_out(self, margin: float) -> bool:
+        """Surely no gain that matters."""
+        return self.high is not None and self.high < 1 + margin
+
+
+@dataclass(frozen=True)
+class Family:
+    """Intervals that share one chance of error."""
+
+    confidence: float
+    size: int
+    # True if the results may have had a say in how many rounds were run.
+    sequential: bool = False
+
+    def tail(self, repeats: int) -> float:
+        """The chance of error that one end of one interval may take."""
+        # The shares for 2, 3, 4, ... repeats add up to 1, so any number of looks is paid for.
+        share = 4 / ((repeats + 2) * (repeats + 3)) if self.sequential else 1
+        return (1 - self.confidence) * share / (2 * max(self.size, 1))
+
+    def ratio(self, logs: Difference) -> Ratio:
+        """The ratio that a difference of logarithms stands for."""
+        if logs.error is None:
+            return Ratio(exponential(logs.mean))
+        reach = logs.reach(self.tail(logs.repeats))
+        return Ratio(*(exponential(logs.mean + side * reach) for side in (0, -1, 1)))
+
+    def repeats_to_resolve(self, seen: Difference, gap: float) -> int | None:
+        """The repeats after which an interval will likely be narrower than `gap` on each side."""
+        if seen.error is None or gap <= 0:
+            return None
+        repeats = seen.repeats + 1
+        while repeats <= MAX_REPEATS_ESTIMATE:
+            degrees = seen.degrees * (repeats - 1) / (seen.repeats - 1)
+            width = t_quantile(degrees, self.tail(repeats)) + t_quantile(degrees, MISS_CHANCE)
+            if width * seen.error * math.sqrt(seen.repeats / repeats) <= gap:
+                return repeats
+            repeats += max(1, repeats // 10)
+        return None
+
+
+def exponential(logarithm: float) -> float:
+    """exp() that stays finite and gives back the 2 or the 1,000 that went into log()."""
+    return float(f"{math.exp(max(-700, min(logarithm, 700))):.12g}")

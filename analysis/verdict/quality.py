@@ -1,0 +1,133 @@
+"""Quality against the baseline's, after the same amount of data and with the same seeds."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from knobsweep.analysis.records import VerdictRules
+from knobsweep.analysis.summary import Summary
+from knobsweep.analysis.verdict.curves import AXES, Axis, Curve, curve_of, meeting_point, window
+from knobsweep.analysis.verdict.fields import Block
+from knobsweep.analysis.verdict.noise import Noise, mean
+from knobsweep.analysis.verdict.wording import number
+
+
+@dataclass(frozen=True)
+class QualityCheck:
+    """One configuration's quality, and how it stands to the baseline's."""
+
+    name: str
+    better: Literal["higher", "lower"]
+    value: float
+    # Where the value was read.
+    position: float
+    axis: Axis
+    held_out: bool
+    # doubtful: worse than the tolerance on average, but perhaps only through the seeds.
+    outcome: Literal["within", "doubtful", "worse", "unknown"] = "unknown"
+    # As shares of the baseline's value. Above 0 is worse, whichever way the metric runs.
+    worse_by: float | None = None
+    worse_by_at_most: float | None = None
+
+    @property
+    def where(self) -> str:
+        if self.axis == "steps":
+            return f"step {self.position:,.0f}"
+        return f"{number(round(self.position))} {self.axis}"
+
+
+class Curves:
+    """The quality curves of one configuration's trials, made when an axis is first asked for."""
+
+    def __init__(self, summaries: Mapping[Block, Summary]) -> None:
+        self._summaries = {
+            block: summary
+            for block, summary in summaries.items()
+            if summary.quality or summary.quality_curve
+        }
+        self._by_axis: dict[Axis, dict[Block, Curve]] = {}
+
+    def on(self, axis: Axis) -> dict[Block, Curve]:
+        if axis not in self._by_axis:
+            curves = {block: curve_of(one, axis) for block, one in self._summaries.items()}
+            self._by_axis[axis] = {block: curve for block, curve in curves.items() if curve}
+        return self._by_axis[axis]
+
+
+def own_quality(curves: Curves) -> QualityCheck | None:
+    """The quality at the configured step. Runs that never got there have none."""
+    for axis in AXES:
+        reached = [
+            (curve, curve.target)
+            for curve in curves.on(axis).values()
+            if curve.target is not None and curve.gap(curve.target) < float("inf")
+        ]
+        if reached:
+            first = reached[0][0]
+            value = mean([curve.at(target) for curve, target in reached])
+            position = mean([target for _, target in reached])
+            return _reading(first, value, position, axis)
+    return None
+
+
+def check_quality(
+    curves: Curves, baseline: Curves, rules: VerdictRules, same_steps: bool = True
+) -> QualityCheck | None:
+    """`same_steps` is False if the configs suggest that a step holds another amount of data."""
+    axis = next((axis for axis in AXES if curves.on(axis) and baseline.on(axis)), None)
+    if axis is None or (axis == "steps" and not same_steps):
+        return own_quality(curves)
+    ours, theirs = curves.on(axis), baseline.on(axis)
+    every = [*theirs.values(), *ours.values()]
+    if len({curve.name for curve in every}) > 1:
+        return own_quality(curves)
+    position = meeting_point(every)
+    if position is None:
+        return _without_common_point(ours, theirs, axis, rules) or own_quality(curves)
+    positions = window(every, position)
+    ours_read, theirs_read = (
+        {block: mean([curve.at(one) for one in positions]) for block, curve in side.items()}
+        for side in (ours, theirs)
+    )
+    value = mean([curve.at(position) for curve in ours.values()])
+    check = _reading(every[0], value, position, axis)
+    return _judged(check, ours_read, theirs_read, rules)
+
+
+def _without_common_point(
+    ours: dict[Block, Curve], theirs: dict[Block, Curve], axis: Axis, rules: VerdictRules
+) -> QualityCheck | None:
+    """More data earns no credit, but to be worse even with more data is to be worse."""
+    position = min(curve.positions[-1] for curve in ours.values())
+    if position < max(curve.positions[-1] for curve in theirs.values()):
+        return None
+    ours_read, theirs_read = (
+        {block: curve.values[-1] for block, curve in side.items()} for side in (ours, theirs)
+    )
+    first = next(iter(ours.values()))
+    check = _reading(first, mean(list(ours_read.values())), position, axis)
+    check = _judged(check, ours_read, theirs_read, rules)
+    return None if check.outcome == "within" else check
+
+
+def _reading(curve: Curve, value: float, position: float, axis: Axis) -> QualityCheck:
+    return QualityCheck(curve.name, curve.better, value, position, axis, curve.held_out)
+
+
+def _judged(
+    check: QualityCheck,
+    ours: dict[Block, float],
+    theirs: dict[Block, float],
+    rules: VerdictRules,
+) -> QualityCheck:
+    scale = (abs(mean(list(theirs.values()))) or 1.0) * (1 if check.better == "lower" else -1)
+    sides = [{block: value / scale for block, value in side.items()} for side in (ours, theirs)]
+    # Not pooled with other configurations: one that shares the baseline's arithmetic follows it
+    # seed for seed, and says nothing of the noise of one that does not.
+    loss = Noise(sides).difference(*sides)
+    reach = loss.reach(1 - rules.confidence)
+    outcome: Literal["within", "doubtful", "worse"] = "within"
+    if round(loss.mean, 12) > rules.quality_tolerance:
+        outcome = "worse" if loss.mean > reach else "doubtful"
+    at_most = None if loss.error is None else loss.mean + reach
+    return replace(check, outcome=outcome, worse_by=loss.mean, worse_by_at_most=at_most)

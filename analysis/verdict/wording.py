@@ -1,0 +1,40 @@
+"""Numbers and lists as the reports write them."""
+
+import math
+from collections.abc import Sequence
+
+UNKNOWN = "n/a"
+MAX_NAMES = 6
+
+
+def number(value: float | None, digits: int = 4) -> str:
+    """At least `digits` significant digits, and every digit before the point."""
+    if value is None:
+        return UNKNOWN
+    if value == 0 or not math.isfinite(value):
+        return f"{value:g}"
+    if not 1e-4 <= abs(value) < 1e13:
+        return f"{value:.{digits - 1}e}"
+    if value == round(value):
+        return f"{value:,.0f}"
+    return f"{value:,.{max(0, digits - 1 - math.floor(math.log10(abs(value))))}f}"
+
+
+def factor(value: float) -> str:
+    """A ratio without its sign: 1.23, 0.0041, 250."""
+    return f"{value:.2f}" if 0.1 <= value < 100 else number(value, 2)
+
+
+def percent(share: float) -> str:
+    return f"{share * 100:g}%"
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def listed(names: Sequence[str]) -> str:
+    """`a, b and c`, cut short where the list is too long to read."""
+    if len(names) > MAX_NAMES:
+        names = [*names[: MAX_NAMES - 1], f"{len(names) - MAX_NAMES + 1:,} more"]
+    return " and ".join([", ".join(names[:-1]), names[-1]] if len(names) > 1 else names)

@@ -1,0 +1,108 @@
+"""`knobsweep report`: the matrix and the verdict, from sweeps or from plain logs."""
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from knobsweep.analysis.records import VerdictRules
+from knobsweep.analysis.report import Report, build_report, print_report, report_json, save_report
+from knobsweep.analysis.sources import open_sources
+from knobsweep.analysis.store import is_sweep
+from knobsweep.analysis.summary import LogOptions
+from knobsweep.base.atomic import write_atomic
+from knobsweep.base.errors import UserError
+from knobsweep.base.typed import Settings, convert
+
+PAGE_NAME = "report.html"
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    sources, page = arguments.sources, arguments.html
+    if page and not page.lower().endswith((".html", ".htm")):
+        if not Path(page).exists():
+            raise UserError(f"--html {page}: the page's name must end in .html.")
+        # In `report --html DIR`, the folder is a source and must not be overwritten.
+        sources, page = [page, *sources], ""
+    if not sources:
+        raise UserError("Name a sweep's folder or some logs: knobsweep report multirun/DATE/TIME")
+    options = convert(_given(arguments, LogOptions), LogOptions, "")
+    report = build_report(
+        open_sources(sources, options),
+        baseline=arguments.baseline,
+        rules=_given(arguments, VerdictRules),
+        against=open_sources(arguments.against, options) if arguments.against else (),
+    )
+    if arguments.json:
+        sys.stdout.buffer.write(report_json(report) + b"\n")
+    else:
+        print_report(report)
+    saved = []
+    if arguments.save:
+        arguments.save.mkdir(parents=True, exist_ok=True)
+        saved += save_report(report, arguments.save)
+    if page is not None:
+        saved.append(_save_page(report, page))
+    sys.stdout.flush()
+    for path in saved:
+        print(f"Saved {path}", file=sys.stderr)
+    return 1 if report.regressions else 0
+
+
+def _given(arguments: argparse.Namespace, keys: type[Settings]) -> dict[str, Any]:
+    values = {key: getattr(arguments, key, None) for key in keys.__struct_fields__}
+    return {key: value for key, value in values.items() if value is not None}
+
+
+def _save_page(report: Report, named: str) -> Path:
+    """Where it was asked for, else in the one sweep's folder if that is writable, else here."""
+    # Imported late: only the page needs matplotlib.
+    from knobsweep.analysis.report.page import report_page
+
+    page = report_page(report).encode()
+    folder = report.sweeps[0].directory
+    if not named and len(report.sweeps) == 1 and is_sweep(folder):
+        try:
+            write_atomic(folder / PAGE_NAME, page)
+            return folder / PAGE_NAME
+        except OSError as error:
+            print(f"Cannot write in {folder}: {error.strerror}.", file=sys.stderr)
+    path = Path(named or PAGE_NAME)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    write_atomic(path, page)
+    return path
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="knobsweep report",
+        description="Print the matrix and the verdict. Nothing is written unless you ask.",
+        epilog="Exit codes: 0 normally, 1 on a regression with --against, 2 on bad usage.",
+    )
+    add = parser.add_argument
+    add(
+        "sources",
+        nargs="*",
+        metavar="SOURCE",
+        help="a sweep, a Hydra multirun folder, a log, a folder of logs, or NAME=GLOB for repeats",
+    )
+    add("--json", action="store_true", help="print only JSON")
+    add("--html", nargs="?", const="", metavar="FILE", help=f"write one page (default {PAGE_NAME})")
+    add(
+        "--save", type=Path, metavar="DIR", help="write matrix.md, matrix.csv and matrix.json there"
+    )
+    add("--against", action="append", metavar="OLD", help="exit 1 if significantly worse than OLD")
+    add = parser.add_argument_group("verdict, in place of what the sweep recorded").add_argument
+    add("--baseline", metavar="NAME", help="the configuration to compare with")
+    add("--confidence", type=float, metavar="SHARE", help="of all the intervals together")
+    add("--margin", type=float, metavar="SHARE", help="the smallest gain that matters: 0.02 is 2%%")
+    add("--quality-tolerance", type=float, metavar="SHARE", help="how much worse quality may be")
+    add("--memory-limit-mib", type=float, metavar="MIB", help="the most that a winner may use")
+    add("--min-tokens-per-s", type=float, metavar="RATE", help="the least that a winner must reach")
+    add = parser.add_argument_group("how to read plain logs").add_argument
+    add("--format", metavar="NAME", help="a log format's name or file (default: detect it)")
+    add("--warmup-steps", type=int, metavar="N", help="steps left out of the rates")
+    add("--quality-step", type=int, metavar="N", help="the step at which quality is read")
+    add("--tokens-per-step", type=float, metavar="N", help="for logs that give only step times")
+    return parser
