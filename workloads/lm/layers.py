@@ -1,6 +1,12 @@
-"""The small parts of the model: normalisation, rotary encoding and the MLP."""
+"""The small parts of the model: normalisation, rotary encoding and the MLP.
+
+Run eagerly, a step spends as long passing over activations as multiplying matrices. The two
+hand-written backward passes here need half the passes of those that autograd derives. The compiler
+fuses the plain formulas by itself.
+"""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -12,7 +18,51 @@ ROTARY_BASE = 10_000
 
 def rms_norm(x: Tensor) -> Tensor:
     """Over the last dimension, without parameters."""
-    return functional.rms_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+    # CUDA has a fused kernel.
+    if x.is_cuda or x.dtype.itemsize < 4 or torch.compiler.is_compiling():
+        return functional.rms_norm(x, x.shape[-1:], eps=NORM_EPSILON)
+    normed: Tensor = _RmsNorm.apply(x)  # type: ignore[no-untyped-call]
+    return normed
+
+
+def squared_relu(x: Tensor) -> Tensor:
+    if torch.compiler.is_compiling():
+        positive = x.relu()
+        return positive * positive
+    squared: Tensor = _SquaredRelu.apply(x)  # type: ignore[no-untyped-call]
+    return squared
+
+
+class _RmsNorm(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        length: Tensor = torch.linalg.vector_norm(x, dim=-1, keepdim=True)
+        scale = length.square_().div_(x.shape[-1]).add_(NORM_EPSILON).rsqrt_()
+        normed = x * scale
+        ctx.save_for_backward(normed, scale)
+        return normed
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        normed, scale = ctx.saved_tensors
+        scratch = grad * normed
+        along = scratch.sum(-1, keepdim=True)
+        torch.addcmul(grad, normed, along, value=-1 / grad.shape[-1], out=scratch)
+        result: Tensor = scratch.mul_(scale)
+        return result
+
+
+class _SquaredRelu(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, x: Tensor) -> Tensor:
+        positive = x.relu()
+        ctx.save_for_backward(positive)
+        return positive * positive
+
+    @staticmethod
+    def backward(ctx: Any, grad: Tensor) -> Tensor:
+        (positive,) = ctx.saved_tensors
+        return torch.addcmul(grad.new_zeros(()), grad, positive, value=2)
 
 
 class Rotary(nn.Module):
@@ -26,14 +76,14 @@ class Rotary(nn.Module):
         frequencies = ROTARY_BASE ** -(torch.arange(0, head_size, 2) / head_size)
         angles = torch.outer(torch.arange(max_length), frequencies)[:, None]
         self.register_buffer("cos", angles.cos().repeat(1, 1, 2), persistent=False)
-        self.register_buffer("sin", torch.cat([angles.sin(), -angles.sin()], -1), persistent=False)
+        self.register_buffer("sin", torch.cat([-angles.sin(), angles.sin()], -1), persistent=False)
 
-    def forward(self, x: Tensor) -> Tensor:
-        length = x.shape[1]
+    def forward(self, x: Tensor, start: int = 0) -> Tensor:
+        """`start` is the first position of `x`, which is not 0 behind a cache."""
+        end = start + x.shape[1]
         first, second = x.chunk(2, -1)
-        return torch.addcmul(
-            x * self.cos[:length], torch.cat([second, first], -1), self.sin[:length]
-        )
+        swapped = torch.cat([second, first], -1)
+        return torch.addcmul(x * self.cos[start:end], swapped, self.sin[start:end])
 
 
 def input_matrix(*shape: int) -> nn.Parameter:
@@ -53,4 +103,4 @@ class Mlp(nn.Module):
         self.down = zeros(d, 4 * d)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(functional.linear(x, self.up).relu().square(), self.down)
+        return functional.linear(squared_relu(functional.linear(x, self.up)), self.down)

@@ -39,6 +39,9 @@ class Totals:
 
 @dataclass
 class Run:
+    steps: int
+    first_step_s: float
+    last_step_s: float
     # The steps after warm-up.
     steady: Totals
     # On the same held-out rows.
@@ -87,12 +90,15 @@ def train(
     first_bpb = last_bpb = evaluate(0)
     batches = data.steps()
     steady = Totals()
-    deadline = time.perf_counter() + spec.time_budget_s
+    first_step_s, deadline = 0.0, math.inf
     number, is_last = 0, False
     while not is_last:
         step = take_step(learner, batches, schedule_at(number, options.max_steps))
         number += 1
-        _print_step(number, step, shape.tokens_per_step, learner)
+        if number == 1:
+            # The budget leaves out the first step, which may compile.
+            first_step_s, deadline = step.seconds, time.perf_counter() + spec.time_budget_s
+        print_step(number, step, shape.tokens_per_step, learner)
         if not step.loss <= MAX_LOSS:
             raise UserError(
                 f"Training diverged: loss {step.loss} at step {number}. Lower model.lr_scale."
@@ -105,10 +111,10 @@ def train(
     passes = number * shape.tokens_per_step / len(data.tokens.train)
     if passes > 1:
         print(f"The run passed over its text {passes:.1f} times. Add more with workload.data.")
-    return Run(steady, first_bpb, last_bpb)
+    return Run(number, first_step_s, step.seconds, steady, first_bpb, last_bpb)
 
 
-def _print_step(number: int, step: Step, tokens_per_step: int, learner: Learner) -> None:
+def print_step(number: int, step: Step, tokens_per_step: int, learner: Learner) -> None:
     memory = learner.peak_memory()
     print(
         f"step={number} tokens={number * tokens_per_step} dt={step.seconds:.6f}s "

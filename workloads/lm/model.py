@@ -59,8 +59,8 @@ class LanguageModel(nn.Module):
         x = x0 = rms_norm(functional.embedding(tokens, self.embedding))
         for block, keep, add in zip(self.blocks, self.residual_scales, self.x0_scales, strict=True):
             x = block(torch.addcmul(keep * x, add, x0), tokens)
-        logits = functional.linear(rms_norm(x), self.head).float()
-        return LOGIT_CAP * torch.tanh(logits / LOGIT_CAP)
+        # The logits are the largest tensor of a step, so the division is done before them.
+        return LOGIT_CAP * functional.linear(rms_norm(x) / LOGIT_CAP, self.head).float().tanh()
 
     def nats(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy of each target; 0 where it is ignored."""

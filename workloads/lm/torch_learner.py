@@ -19,6 +19,8 @@ from knobsweep.workloads.lm.optimizer import Optimizer
 from knobsweep.workloads.lm.recipe import Schedule, group_of
 from knobsweep.workloads.lm.settings import Knobs, Precision, Shape
 
+ModelFunction = Callable[[LanguageModel, Tensor, Tensor], Tensor]
+
 
 class TorchLearner(Learner):
     """Weights are fp32; bf16 is by autocast. Nothing in a step waits for a GPU before `loss`."""
@@ -49,8 +51,7 @@ class TorchLearner(Learner):
             ((each, group_of(name, shape, knobs)) for name, each in self.model.named_parameters()),
             muon_dtype=dtype,
         )
-        self.loss_function: Callable[[Tensor, Tensor], Tensor] = self.model.loss
-        self.nats_function: Callable[[Tensor, Tensor], Tensor] = self.model.nats
+        self.loss_function: ModelFunction = LanguageModel.loss
         self.micro_batches: list[tuple[Tensor, Tensor]] = []
         self._batch_size = knobs.batch_size
         self._losses: list[Tensor] = []
@@ -63,7 +64,7 @@ class TorchLearner(Learner):
         self._losses = []
         for inputs, targets in self.micro_batches:
             with self._autocast():
-                loss = self.loss_function(inputs, targets) / len(self.micro_batches)
+                loss = self.loss_function(self.model, inputs, targets) / len(self.micro_batches)
             torch.autograd.backward(loss)
             self._losses.append(loss.detach())
 
@@ -76,8 +77,11 @@ class TorchLearner(Learner):
         return loss.item()
 
     def nats(self, rows: Rows) -> NDArray[np.float32]:
+        return self.evaluate(LanguageModel.nats, rows)
+
+    def evaluate(self, function: ModelFunction, rows: Rows) -> NDArray[np.float32]:
         with torch.no_grad(), self._autocast():
-            return self.nats_function(*self._inputs_and_targets(rows)).cpu().numpy()
+            return function(self.model, *self._inputs_and_targets(rows)).cpu().numpy()
 
     def peak_memory(self) -> PeakMemory:
         return peak_memory(self.device)

@@ -1,0 +1,5 @@
+defaults:
+  - eager
+  - _self_
+
+compile: true

@@ -1,0 +1,23 @@
+# Trains a GPT and reports where each step's time goes. See docs/gpt.md.
+defaults:
+  - override /model: gpt_tiny
+  - override /knobs: eager
+
+command: ["${trial:python}", -m, knobsweep.workloads.gpt]
+check: knobsweep.workloads.gpt.settings.check
+pass_knobs: spec
+time_budget_s: 20
+log: {warmup_steps: 5, quality_step: 40}
+
+# torch or mlx.
+backend: torch
+# Text files, folders or globs. Empty: the running Python's standard library.
+data: []
+max_data_mb: 256
+eval_every: 20
+# Ends the run, and the decay of the rates. null: constant rates until the time is up.
+max_steps: null
+# Compile from nothing, without what earlier trials left in torch's cache.
+cold_compile: false
+# Write trace.json, from torch.profiler, into the trial's folder.
+trace: false
