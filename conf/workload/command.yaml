@@ -1,0 +1,2 @@
+# Any trainer: knobsweep workload=command workload.command="python train.py"
+command: null

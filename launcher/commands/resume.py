@@ -1,0 +1,69 @@
+"""`knobsweep resume DIR`: runs what a sweep still lacks, from its frozen plan."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from knobsweep.analysis.store import StoredSweep, read_sweep
+from knobsweep.base.errors import UserError
+from knobsweep.launcher.config.grid import require_within_limit
+from knobsweep.launcher.config.schema import typed_config
+from knobsweep.launcher.plan.fingerprint import code_fingerprints
+from knobsweep.launcher.plan.rounds import make_round, store_round
+from knobsweep.launcher.plan.secrets import require_secrets
+from knobsweep.launcher.run.batch import missing_batches
+from knobsweep.launcher.run.driver import Options, drive, require_hardware
+from knobsweep.launcher.run.worker import forget_out_of_memory
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="knobsweep resume", description=__doc__)
+    parser.add_argument("directory", type=Path, metavar="DIR")
+    parser.add_argument("--repeats", type=int, metavar="N", help="add rounds until there are N")
+    parser.add_argument(
+        "--retry-failed", action="store_true", help="also rerun trials that failed or shared a GPU"
+    )
+    parser.add_argument("--detach", action="store_true", help="submit to Slurm and return")
+    parser.add_argument("--json", action="store_true", help="print only JSON on stdout")
+    arguments = parser.parse_args(argv)
+    sweep_dir = arguments.directory.expanduser()
+    sweep = read_sweep(sweep_dir)
+    _check(sweep, arguments.repeats, arguments.retry_failed, arguments.detach)
+
+    def prepare() -> None:
+        stored = {round_.number for round_ in read_sweep(sweep_dir).rounds}
+        planned = 0 if sweep.plan.repeats == "auto" else sweep.plan.repeats
+        for number in range(1, max(planned, arguments.repeats or 0) + 1):
+            if number not in stored:
+                store_round(sweep_dir, make_round(sweep.plan, number))
+        if arguments.retry_failed:
+            forget_out_of_memory(sweep_dir)
+
+    options = Options(arguments.detach, arguments.retry_failed, arguments.json)
+    return drive(sweep_dir, prepare, options)
+
+
+def _check(sweep: StoredSweep, repeats: int | None, retry_failed: bool, detach: bool) -> None:
+    plan, rounds = sweep.plan, len(sweep.rounds)
+    if repeats is not None and repeats < max(rounds, 1):
+        raise UserError(f"--repeats is the total, and this sweep already has {rounds} round(s).")
+    require_within_limit((repeats or 0) * len(plan.configurations))
+    due = [
+        task.configuration for batch in missing_batches(sweep, retry_failed) for task in batch.tasks
+    ]
+    if (repeats or 0) > rounds or plan.repeats == "auto":
+        due = plan.configurations
+    if not due:
+        print("Nothing is missing.", file=sys.stderr)
+        return
+    if detach and not all(typed_config(each.config).slurm for each in due):
+        raise UserError("--detach needs Slurm hardware. On this machine, use tmux or nohup.")
+    require_hardware(due)
+    require_secrets(plan)
+    for cwd, fingerprint in code_fingerprints(plan.configurations).items():
+        if fingerprint != plan.code.get(cwd):
+            print(
+                f"Warning: the trainer's code in {cwd} has changed since this sweep began. New "
+                "trials may not be comparable with the old ones.",
+                file=sys.stderr,
+            )

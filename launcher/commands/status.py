@@ -1,0 +1,80 @@
+"""`knobsweep status DIR`: how far a sweep has come."""
+
+import argparse
+import json
+import shlex
+from collections import Counter
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from knobsweep.analysis.store import StoredSweep, Trial, read_sweep
+from knobsweep.launcher.run.batch import UNFINISHED
+from knobsweep.launcher.run.display import describe_progress
+from knobsweep.launcher.run.heartbeat import read_progress
+from knobsweep.launcher.run.locks import has_driver
+from knobsweep.launcher.slurm.submission import jobs_of
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="knobsweep status", description=__doc__)
+    parser.add_argument("directory", type=Path, metavar="DIR")
+    parser.add_argument("--json", action="store_true", help="print only JSON on stdout")
+    arguments = parser.parse_args(argv)
+    sweep = read_sweep(arguments.directory.expanduser())
+    jobs = jobs_of(sweep)
+    counts = Counter(trial.summary.status for trial in sweep.trials)
+    if jobs or has_driver(sweep.directory):
+        state = "running"
+    else:
+        is_unfinished = not sweep.trials or any(counts[status] for status in UNFINISHED)
+        state = "stopped" if is_unfinished else "finished"
+    if arguments.json:
+        trials = [_describe(trial) for trial in sweep.trials]
+        print(json.dumps({"state": state, "counts": counts, "slurm_jobs": jobs, "trials": trials}))
+        return 0
+
+    print(f"{sweep.directory}: {state}; {_tally(counts) or 'no trials yet'}")
+    _print_configurations(sweep)
+    if jobs:
+        print(f"Slurm jobs: {_tally(Counter(jobs.values())).lower()}")
+    for warning in sweep.warnings:
+        print(f"Warning: {warning}")
+    folder = shlex.quote(str(sweep.directory))
+    print(
+        f"To go on: knobsweep resume {folder}"
+        if state == "stopped"
+        else f"Matrix: knobsweep report {folder}"
+    )
+    return 0
+
+
+def _print_configurations(sweep: StoredSweep) -> None:
+    by_id: dict[str, list[Trial]] = {each.id: [] for each in sweep.plan.configurations}
+    for trial in sweep.trials:
+        by_id[trial.configuration.id].append(trial)
+    width = max(map(len, by_id))
+    for name, trials in by_id.items():
+        print(f"  {name:{width}}  {_tally(Counter(trial.summary.status for trial in trials))}")
+        for trial in trials:
+            if trial.summary.status == "running" and trial.directory:
+                print(
+                    f"    round {trial.round}: {describe_progress(read_progress(trial.directory))}"
+                )
+        if failed := next((trial for trial in trials if trial.summary.reason), None):
+            print(f"    round {failed.round}: {failed.summary.reason}")
+
+
+def _describe(trial: Trial) -> dict[str, object]:
+    return {
+        "configuration": trial.configuration.id,
+        "name": trial.configuration.name,
+        "round": trial.round,
+        "attempt": trial.attempt,
+        "status": trial.summary.status,
+        "reason": trial.summary.reason,
+    }
+
+
+def _tally(counts: Mapping[Any, int]) -> str:
+    return ", ".join(f"{count} {name}" for name, count in counts.items())

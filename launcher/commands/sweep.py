@@ -1,0 +1,66 @@
+"""`knobsweep [-m] [overrides]`: composes, plans and runs one configuration or a sweep."""
+
+import argparse
+import sys
+from pathlib import Path
+
+from knobsweep import __version__
+from knobsweep.launcher.help import help_text
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    user_dir = Path(arguments.config_dir).expanduser().absolute() if arguments.config_dir else None
+    if arguments.help:
+        print(help_text(user_dir))
+        return 0
+
+    # Imported after --help, which should not wait for Hydra.
+    from knobsweep.launcher.config.composer import Composer
+    from knobsweep.launcher.config.grid import Grid
+
+    composer = Composer(user_dir, arguments.config_name)
+    if arguments.shell_completion or arguments.info or arguments.cfg:
+        from knobsweep.launcher.config import inspection
+
+        if arguments.cfg:
+            grid = Grid(composer, arguments.overrides, arguments.multirun)
+            inspection.print_config(grid, arguments.package, arguments.resolve)
+        else:
+            inspection.ask_hydra(composer, arguments.info, arguments.overrides)
+        return 0
+
+    from knobsweep.launcher.plan.builder import propose
+    from knobsweep.launcher.plan.dry_run import print_dry_run
+    from knobsweep.launcher.run.driver import Options, start_sweep
+
+    proposal = propose(Grid(composer, arguments.overrides, arguments.multirun), argv)
+    for warning in proposal.plan.warnings:
+        print(f"Warning: {warning}", file=sys.stderr)
+    if proposal.config.dry_run:
+        print_dry_run(proposal.plan, arguments.json)
+        return 0
+    options = Options(detach=proposal.config.detach, as_json=arguments.json)
+    return start_sweep(proposal.plan, proposal.folder, options)
+
+
+def _parser() -> argparse.ArgumentParser:
+    """Hydra's flags, and --json. `help_text` describes them."""
+    parser = argparse.ArgumentParser(
+        prog="knobsweep", usage="knobsweep [-m] [overrides]; see knobsweep --help", add_help=False
+    )
+    parser.add_argument("overrides", nargs="*")
+    parser.add_argument("--help", "-h", "--hydra-help", action="store_true")
+    parser.add_argument("--version", action="version", version=f"knobsweep {__version__}")
+    parser.add_argument("--multirun", "-m", action="store_true")
+    parser.add_argument("--run", "-r", dest="multirun", action="store_false", default=False)
+    parser.add_argument("--json", action="store_true")
+    parser.add_argument("--config-dir", "-cd", "--config-path", "-cp")
+    parser.add_argument("--config-name", "-cn", default="config")
+    parser.add_argument("--cfg", "-c", choices=["job", "all"])
+    parser.add_argument("--package", "-p")
+    parser.add_argument("--resolve", action="store_true")
+    topics = ["all", "config", "defaults", "defaults-tree", "plugins", "searchpath"]
+    parser.add_argument("--info", "-i", nargs="?", const="all", choices=topics)
+    parser.add_argument("--shell-completion", "-sc", action="store_true")
+    return parser

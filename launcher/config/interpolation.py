@@ -1,0 +1,66 @@
+"""Resolves `${...}` in a composed config."""
+
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from hydra.core.utils import setup_globals
+from omegaconf import OmegaConf
+from omegaconf.errors import MissingMandatoryValue, OmegaConfBaseException
+
+from knobsweep.base.errors import UserError
+from knobsweep.launcher.markers import map_text, trial_marker
+
+# The budget is left open too, so that `promote` can lengthen it.
+_PER_TRIAL = re.compile(r"(?<!\\)\$\{(?:trial:(\w*)|(time_budget_s))\}")
+_REFERENCE = re.compile(r"\$\{([\w.]+)\}")
+
+
+def referenced_keys(values: dict[str, Any]) -> set[str]:
+    """Each key that an interpolation reads, and the keys above it."""
+    names = (name.split(".") for text in _texts(values) for name in _REFERENCE.findall(text))
+    return {".".join(parts[: end + 1]) for parts in names for end in range(len(parts))}
+
+
+def resolve(values: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:
+    """Per-trial values become markers, and OmegaConf resolves the rest."""
+    workload = map_text(
+        values.get("workload"), lambda t: _PER_TRIAL.sub(lambda m: trial_marker(m[1] or m[2]), t)
+    )
+    values = values | {"workload": workload}
+    # Building an OmegaConf tree takes ten times as long as all the rest of planning.
+    if not any("${" in text or text == "???" for text in _texts(values)):
+        return values
+    register_resolvers(choices)
+    budgets = (values.get(group) or {} for group in ("hardware", "workload"))
+    budget_s = next(filter(None, (group.get("time_budget_s") for group in budgets)), None)
+    values["time_budget_s"] = values.get("time_budget_s") or budget_s
+    try:
+        resolved: Any = OmegaConf.to_container(
+            OmegaConf.create(values), resolve=True, throw_on_missing=True
+        )
+    except MissingMandatoryValue as error:
+        raise UserError(f"{error.full_key} needs a value. Add {error.full_key}=...") from None
+    except OmegaConfBaseException as error:
+        raise UserError(
+            f"Cannot resolve {error.full_key}: {str(error).splitlines()[0]}. Write "
+            r"${oc.env:NAME} for an environment variable, and \${ for the characters themselves."
+        ) from None
+    return dict(resolved)
+
+
+def register_resolvers(choices: dict[str, str]) -> None:
+    setup_globals()
+    runtime = {f"runtime.choices.{group}": option for group, option in choices.items()}
+    runtime |= {"runtime.cwd": str(Path.cwd()), "job.name": "knobsweep"}
+    OmegaConf.register_new_resolver("hydra", lambda key: runtime[key], replace=True)
+    OmegaConf.register_new_resolver("trial", trial_marker, replace=True)
+
+
+def _texts(value: Any) -> Iterator[str]:
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts(item)

@@ -1,0 +1,21 @@
+"""Asks git about a trainer's folder."""
+
+import subprocess
+
+
+def git(cwd: str, *arguments: str) -> bytes | None:
+    """The output, or None where there is no git, no repository or no such thing."""
+    try:
+        done = subprocess.run(
+            ["git", "--no-optional-locks", "-C", cwd, *arguments],
+            stdin=subprocess.DEVNULL,
+            capture_output=True,
+        )
+    except OSError:
+        return None
+    return done.stdout if done.returncode == 0 else None
+
+
+def git_line(cwd: str, *arguments: str) -> str | None:
+    output = git(cwd, *arguments)
+    return None if output is None else output.decode(errors="surrogateescape").rstrip("\n")

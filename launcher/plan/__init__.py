@@ -1,0 +1,1 @@
+"""From typed configs to the frozen plan of a sweep."""

@@ -1,0 +1,35 @@
+"""Notices when a trainer's code has changed since its sweep was planned."""
+
+import hashlib
+from pathlib import Path
+
+from knobsweep import __version__
+from knobsweep.analysis.records import Configuration
+from knobsweep.launcher.git import git
+from knobsweep.launcher.plan.launch import script_of
+
+_MAX_FILE_BYTES = 1_000_000
+
+
+def code_fingerprints(configurations: list[Configuration]) -> dict[str, str]:
+    """For each trainer's folder: a hash of its git state, its scripts and the modules by them."""
+    scripts: dict[str, set[str]] = {}
+    for launch in (each.launch for each in configurations):
+        if launch.command and launch.revision is None:
+            scripts.setdefault(launch.cwd, set()).add(script_of(launch) or launch.command[0])
+    return {cwd: _fingerprint(cwd, names) for cwd, names in scripts.items()}
+
+
+def _fingerprint(cwd: str, scripts: set[str]) -> str:
+    digest = hashlib.sha256(__version__.encode())
+    digest.update(git(cwd, "rev-parse", "HEAD") or b"")
+    digest.update(git(cwd, "diff", "--no-ext-diff", "HEAD") or b"")
+    files = {path for name in scripts if (path := Path(cwd, name)).is_file()}
+    files |= {module for path in files if path.suffix for module in path.parent.glob("*.py")}
+    for path in sorted(files):
+        try:
+            with path.open("rb") as file:
+                digest.update(file.read(_MAX_FILE_BYTES))
+        except OSError:
+            continue
+    return digest.hexdigest()[:16]

@@ -1,0 +1,120 @@
+"""How each knob reaches a trainer: as a variable, as arguments, or in a file."""
+
+import json
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from typing import Any
+
+from knobsweep.base.errors import Unavailable, UserError, suggest
+from knobsweep.base.typed import as_boolean
+from knobsweep.launcher.config.schema import KnobRoute, KnobStyle, Workload
+
+
+@dataclass
+class Delivery:
+    arguments: list[str] = field(default_factory=list)
+    env: dict[str, str] = field(default_factory=dict)
+    confirm: dict[str, str] = field(default_factory=dict)
+
+
+def as_text(value: Any) -> str:
+    """A value as trainers expect it in a variable: 1 and 0 for booleans, 3,7 for a list."""
+    if isinstance(value, bool):
+        return str(int(value))
+    if isinstance(value, list):
+        return ",".join(map(as_text, value))
+    return json.dumps(value) if isinstance(value, dict) else str(value)
+
+
+def deliver(knobs: dict[str, Any], workload: Workload, used_elsewhere: Collection[str]) -> Delivery:
+    """`used_elsewhere` are the knobs that an interpolation or a template has already placed."""
+    delivery = Delivery()
+    for name, value in knobs.items():
+        route = workload.knobs.get(name, KnobRoute())
+        if value is None:
+            continue
+        sent = value if route.values is None else _translate(name, value, route.values)
+        if route.env or route.arg or route.flag or route.off_flag:
+            _follow_route(delivery, name, sent, route)
+        elif name not in used_elsewhere:
+            _follow_style(delivery, name, sent, workload)
+        if isinstance(route.confirm, str):
+            delivery.confirm[name] = _pattern(name, route.confirm, sent)
+        elif route.confirm and (pattern := _look_up(value, route.confirm)):
+            delivery.confirm[name] = _pattern(name, pattern, sent)
+    return delivery
+
+
+def _follow_route(delivery: Delivery, name: str, value: Any, route: KnobRoute) -> None:
+    if route.env:
+        delivery.env[route.env] = as_text(value)
+    if route.arg:
+        text = str(value) if isinstance(value, bool) else as_text(value)
+        delivery.arguments += [route.arg + text] if route.arg.endswith("=") else [route.arg, text]
+    if route.flag or route.off_flag:
+        is_on = as_boolean(value)
+        if is_on is None:
+            raise UserError(f"knobs.{name} is a flag, so it must be true or false, not '{value}'.")
+        delivery.arguments += filter(None, [route.flag if is_on else route.off_flag])
+
+
+def _follow_style(delivery: Delivery, name: str, value: Any, workload: Workload) -> None:
+    style: KnobStyle = workload.pass_knobs
+    if isinstance(value, dict) and style in ("underscores", "dashes", "hydra"):
+        for key, item in value.items():
+            _follow_style(delivery, f"{name}.{key}", item, workload)
+    elif style == "env":
+        _follow_route(delivery, name, value, KnobRoute(env=variable_for(name)))
+    elif style == "underscores":
+        _follow_route(delivery, name, value, KnobRoute(arg=f"--{name}="))
+    elif style == "dashes":
+        option = "--" + name.replace("_", "-")
+        route = KnobRoute(flag=option) if isinstance(value, bool) else KnobRoute(arg=option)
+        _follow_route(delivery, name, value, route)
+    elif style == "hydra":
+        is_plain = isinstance(value, str) and re.fullmatch(r"[\w./-]+", value, re.ASCII)
+        text = value if is_plain else json.dumps(value, separators=(",", ":"), ensure_ascii=False)
+        delivery.arguments.append(f"{name}={text}")
+    elif style == "none":
+        nearest = f"{suggest(name, workload.knobs)} " if workload.knobs else ""
+        raise UserError(
+            f"Nothing passes knobs.{name} to this trainer, so it would have no effect. {nearest}"
+            f"To pass it, add +workload.knobs.{name}.env=VARIABLE or set workload.pass_knobs."
+        )
+
+
+def variable_for(name: str) -> str:
+    return re.sub(r"\W", "_", name).upper()
+
+
+def _look_up(value: Any, table: dict[Any, Any]) -> Any:
+    by_text = {as_text(key): item for key, item in table.items()}
+    by_truth = {as_boolean(key): item for key, item in table.items() if as_boolean(key) is not None}
+    return by_text.get(as_text(value), by_truth.get(as_boolean(value)))
+
+
+def _translate(name: str, value: Any, table: dict[Any, Any]) -> Any:
+    translated = _look_up(value, table)
+    if translated is None:
+        raise Unavailable(
+            f"this trainer has no setting for {name}={as_text(value)}. Choose one of "
+            f"{', '.join(map(as_text, table))}, or add it to workload.knobs.{name}.values."
+        )
+    return translated
+
+
+def _pattern(name: str, template: str, value: Any) -> str:
+    if isinstance(value, bool):
+        spelling = "(?i:true|on|yes|1)" if value else "(?i:false|off|no|0)"
+    else:
+        spelling = re.escape(as_text(value)).replace(",", ", ?")
+    # Bounded on both sides, so that 160 or 1.6 does not confirm 16.
+    pattern = template.replace("{value}", rf"(?<![\w.]){spelling}(?!\w|\.\d)")
+    try:
+        re.compile(pattern)
+    except re.error as error:
+        raise UserError(
+            f"workload.knobs.{name}.confirm is not a regular expression: {error.msg}."
+        ) from None
+    return pattern

@@ -1,0 +1,124 @@
+"""Works out the command, folder and environment of one configuration."""
+
+import functools
+import os
+import re
+import shlex
+import shutil
+import sys
+from pathlib import Path
+
+from knobsweep.analysis.records import Launch
+from knobsweep.base.errors import UserError
+from knobsweep.launcher.config.grid import Point
+from knobsweep.launcher.config.schema import Config, Workload
+from knobsweep.launcher.markers import env_marker, fill
+from knobsweep.launcher.plan.knobs import as_text, deliver
+from knobsweep.launcher.plan.templates import render_templates
+
+
+def build_launch(point: Point) -> Launch:
+    workload = point.config.workload
+    cwd = Path(workload.cwd).expanduser().absolute()
+    files, in_templates = render_templates(point.config, cwd)
+    interpolated = {name for name in point.config.knobs if f"knobs.{name}" in point.referenced}
+    delivery = deliver(point.config.knobs, workload, in_templates | interpolated)
+
+    env = {name: _home(as_text(value)) for name, value in workload.env.items() if value is not None}
+    for name, value in delivery.env.items():
+        if env.setdefault(name, value) != value:
+            raise UserError(
+                f"workload.env.{name} is {env[name]}, but a knob sets it to {value}. Change the "
+                "knob instead, so that the configuration's name says what ran."
+            )
+    python = sys.executable
+    if workload.python:
+        python = _interpreter(workload.python, cwd)
+        env["PATH"] = os.pathsep.join(
+            [str(Path(python).parent), env.get("PATH", env_marker("PATH"))]
+        )
+    command = [fill(word, {"python": python}) for word in _words(workload)] + delivery.arguments
+    env = {name: fill(value, {"python": python}) for name, value in env.items()}
+    _require_passable(command, env)
+    ours = {*workload.env, *(route.env for route in workload.knobs.values() if route.env)}
+    return Launch(
+        command=command,
+        cwd=str(cwd),
+        env=env,
+        unset_env=sorted(ours - set(env)),
+        files=files,
+        confirm=delivery.confirm,
+    )
+
+
+def why_it_cannot_start(launch: Launch, config: Config) -> str | None:
+    """A missing folder, program or script, with the remedy."""
+    # Setup lines may mount, copy or load what this machine lacks.
+    if config.slurm and config.slurm.setup:
+        return None
+    path = fill(launch.env.get("PATH", env_marker("PATH")), {}, os.environ)
+    script = None if config.workload.revision else script_of(launch)
+    return _missing_part(launch.cwd, launch.command[0], script, path)
+
+
+def script_of(launch: Launch) -> str | None:
+    """The script in a command such as `python -u train.py`."""
+    if not re.fullmatch(r"python[\d.]*|(ba|z)?sh|torchrun", Path(launch.command[0]).name):
+        return None
+    for word in launch.command[1:]:
+        if word in ("-m", "-c", "--module"):
+            break
+        if word.endswith((".py", ".sh")) and not word.startswith("-"):
+            return None if "<trial:" in word else word
+    return None
+
+
+@functools.cache
+def _missing_part(cwd: str, program: str, script: str | None, path: str) -> str | None:
+    if not Path(cwd).is_dir():
+        return f"workload.cwd {cwd} is not a folder. Point it at the trainer's folder."
+    if not shutil.which(str(Path(cwd, program)) if os.sep in program else program, path=path):
+        if "=" in program:
+            return f"'{program}' is not a program. No shell runs the command: use workload.env."
+        if Path(cwd, program).is_file():
+            return f"{program} cannot be run as it is. Put its interpreter first: python {program}."
+        return f"The command '{program}' was not found. Check workload.command and the PATH."
+    if script and not Path(cwd, script).exists():
+        return f"There is no {script} in {cwd}. Set workload.cwd to the trainer's folder."
+    return None
+
+
+def _words(workload: Workload) -> list[str]:
+    command = workload.command
+    try:
+        words = shlex.split(command) if isinstance(command, str) else command
+    except ValueError as error:
+        raise UserError(f"Cannot split workload.command: {error}. Check its quotes.") from None
+    if not words:
+        raise UserError('This workload needs a command. Add workload.command="python train.py".')
+    return [_home(str(word) if isinstance(word, bool) else as_text(word)) for word in words]
+
+
+def _home(text: str) -> str:
+    return str(Path.home()) + text[1:] if text.startswith("~/") else text
+
+
+def _interpreter(python: str, cwd: Path) -> str:
+    # Not resolved: a virtual environment's python is a link to another.
+    given = Path(python).expanduser()
+    for candidate in (
+        base / given / tail for base in (cwd, Path.cwd()) for tail in ("bin/python", "")
+    ):
+        if candidate.is_file():
+            return str(candidate)
+    if found := shutil.which(python):
+        return found
+    raise UserError(f"workload.python: '{python}' is not an interpreter or a virtual environment.")
+
+
+def _require_passable(command: list[str], env: dict[str, str]) -> None:
+    for name in env:
+        if not name or "=" in name or "\0" in name:
+            raise UserError(f"'{name}' cannot be the name of a variable. Check workload.env.")
+    if any("\0" in text for text in [*command, *env.values()]):
+        raise UserError("A command or a variable cannot hold a NUL character. Check the workload.")

@@ -1,0 +1,107 @@
+"""Fills a frozen launch with the values of one trial."""
+
+import os
+import shlex
+import socket
+from dataclasses import dataclass
+from pathlib import Path
+
+import msgspec
+
+from knobsweep.analysis.records import Configuration
+from knobsweep.analysis.store import write_record
+from knobsweep.base.protocol import SPEC_VARIABLE
+from knobsweep.launcher.config.schema import Config
+from knobsweep.launcher.markers import fill, map_text
+
+SPEC_FILE = "spec.json"
+
+
+@dataclass(frozen=True)
+class Invocation:
+    """Secrets are still markers here, so all of it can be shown and stored."""
+
+    command: list[str]
+    cwd: str
+    env: dict[str, str]
+    unset_env: list[str]
+
+    def shell_line(self) -> str:
+        """What a user would type to run it."""
+        unset = [word for name in self.unset_env for word in ("-u", name)]
+        words = ["env", *unset, *(f"{name}={value}" for name, value in self.env.items())]
+        line = f"cd {shlex.quote(self.cwd)} && {shlex.join(words + self.command)}"
+        return fill(line, {}, {name: f"'\"${name}\"'" for name in [*self.env, "PATH"]})
+
+    def real_command(self) -> list[str]:
+        return [fill(word, {}, os.environ) for word in self.command]
+
+    def real_env(self) -> dict[str, str]:
+        inherited = {
+            name: value for name, value in os.environ.items() if name not in self.unset_env
+        }
+        return inherited | {name: fill(value, {}, os.environ) for name, value in self.env.items()}
+
+
+def trial_values(
+    configuration: Configuration, sweep_dir: Path, directory: Path, round_number: int, seed: int
+) -> dict[str, str]:
+    budget_s = configuration.spec.time_budget_s
+    return {
+        "dir": str(directory.absolute()),
+        "sweep_dir": str(sweep_dir.absolute()),
+        "round": str(round_number),
+        "seed": str(seed),
+        "time_budget_s": seconds_text(budget_s),
+    }
+
+
+def seconds_text(seconds: float) -> str:
+    """300, not 300.0: trainers call int() on it."""
+    return str(int(seconds)) if seconds == int(seconds) else str(seconds)
+
+
+def rendezvous_values(is_multi_node: bool) -> dict[str, str]:
+    """Trials that run side by side must not meet at torch.distributed's one default port."""
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        port = probe.getsockname()[1]
+    address = socket.gethostname() if is_multi_node else "127.0.0.1"
+    return {"master_addr": address, "master_port": str(port)}
+
+
+def invocation_of(
+    configuration: Configuration, config: Config, values: dict[str, str]
+) -> Invocation:
+    launch = configuration.launch
+    env = {
+        "PYTHONUNBUFFERED": "1",
+        "KNOBSWEEP_SEED": values["seed"],
+        "KNOBSWEEP_TIME_BUDGET_S": values["time_budget_s"],
+        "KNOBSWEEP_TRIAL_DIR": values["dir"],
+    }
+    if config.workload.pass_knobs == "spec":
+        env[SPEC_VARIABLE] = str(Path(values["dir"], SPEC_FILE))
+    if "master_port" in values:
+        # torchrun takes the default of each option from a PET_ variable.
+        for prefix in ("", "PET_"):
+            env[f"{prefix}MASTER_ADDR"] = values["master_addr"]
+            env[f"{prefix}MASTER_PORT"] = values["master_port"]
+    env |= {name: fill(value, values) for name, value in launch.env.items()}
+    command = [fill(word, values) for word in launch.command]
+    return Invocation(command, fill(launch.cwd, values), env, launch.unset_env)
+
+
+def write_inputs(configuration: Configuration, config: Config, values: dict[str, str]) -> None:
+    """The files that the trainer reads from its trial's folder."""
+    directory = Path(values["dir"])
+    for name, text in configuration.launch.files.items():
+        (directory / name).write_text(fill(text, values), encoding="utf-8")
+    if config.workload.pass_knobs == "spec":
+        spec = msgspec.structs.replace(
+            configuration.spec,
+            workload=map_text(configuration.spec.workload, lambda text: fill(text, values)),
+            seed=int(values["seed"]),
+            trial_dir=str(directory),
+        )
+        write_record(directory / SPEC_FILE, spec)

@@ -1,0 +1,143 @@
+"""Turns batches into job arrays, through submitit."""
+
+import hashlib
+import math
+import shlex
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from knobsweep.analysis.records import Plan
+from knobsweep.analysis.store import StoredSweep
+from knobsweep.base.errors import UserError
+from knobsweep.launcher.config.schema import Slurm, typed_config
+from knobsweep.launcher.run.batch import Batch, placement
+from knobsweep.launcher.slurm.job import run_job
+from knobsweep.launcher.slurm.queue import max_array_size, queued_jobs
+
+_JOB_OVERHEAD_S = 60
+
+
+class Refusal(Exception):
+    """sbatch did not take a job."""
+
+
+def job_name(sweep_dir: Path, plan: Plan) -> str:
+    """All of a sweep's jobs share it, so they are found even if no job id was ever recorded."""
+    identity = f"{sweep_dir.resolve()} {plan.created_at}".encode(errors="replace")
+    return f"knobsweep-{hashlib.sha256(identity).hexdigest()[:12]}"
+
+
+def jobs_of(sweep: StoredSweep) -> dict[str, str]:
+    """The state of each of its jobs that is in the queue."""
+    if not (sweep.directory / "slurm").exists():
+        return {}
+    return queued_jobs(job_name(sweep.directory, sweep.plan)) or {}
+
+
+def job_output(sweep_dir: Path, job_id: str) -> Path:
+    return sweep_dir / "slurm" / f"{job_id}_0_log.out"
+
+
+def submit(
+    sweep_dir: Path, name: str, batches: list[Batch]
+) -> Iterator[dict[str, Batch] | Refusal]:
+    """Yields the jobs of each array by id. A refusal ends the arrays of its hardware only."""
+    by_resources: dict[str, list[Batch]] = {}
+    for batch in batches:
+        jobs = by_resources.setdefault(placement(batch.tasks[0].configuration), [])
+        is_whole = _slurm(batch).job_per == "round"
+        jobs += [batch] if is_whole else [replace(batch, tasks=[task]) for task in batch.tasks]
+    size = max_array_size()
+    for jobs in by_resources.values():
+        slurm, earlier = _slurm(jobs[0]), None
+        for at in range(0, len(jobs), size):
+            array = jobs[at : at + size]
+            parameters = _parameters(slurm, name, array)
+            if earlier and slurm.max_parallel:
+                # The cap holds within one array, so the arrays must follow one another.
+                parameters["dependency"] = f"afterany:{earlier}"
+            try:
+                job_ids = _submit_array(sweep_dir, parameters, array)
+            except Refusal as refusal:
+                yield refusal
+                break
+            earlier = job_ids[0].partition("_")[0]
+            yield dict(zip(job_ids, array, strict=True))
+
+
+def _slurm(batch: Batch) -> Slurm:
+    slurm = batch.config.slurm
+    assert slurm is not None
+    return slurm
+
+
+def _parameters(slurm: Slurm, name: str, array: list[Batch]) -> dict[str, Any]:
+    longest_s = max(
+        sum(typed_config(task.configuration.config).deadline_s for task in batch.tasks)
+        for batch in array
+    )
+    extra = {key.lstrip("-").replace("_", "-"): value for key, value in slurm.extra.items()}
+    gres = slurm.gres
+    asks_for_gpus = gres or any(key.startswith(("gpus", "gres")) for key in extra)
+    if array[0].tasks[0].configuration.spec.device == "cuda" and not asks_for_gpus:
+        gres = f"gpu:{array[0].config.hardware.gpus_per_trial}"
+    return {
+        "job_name": name,
+        "time": slurm.time_limit_min or math.ceil((longest_s + _JOB_OVERHEAD_S) / 60),
+        "partition": slurm.partition,
+        "gres": gres,
+        "nodes": slurm.nodes,
+        "ntasks_per_node": slurm.tasks_per_node,
+        "cpus_per_task": slurm.cpus_per_task,
+        "mem": slurm.mem,
+        "account": slurm.account,
+        "qos": slurm.qos,
+        "constraint": slurm.constraint,
+        # A setup line that fails must not leave the trials to run in the wrong environment.
+        "setup": [f"{{ {line}\n}} || exit" for line in slurm.setup if _is_code(line)],
+        "array_parallelism": slurm.max_parallel or len(array),
+        "stderr_to_stdout": True,
+        # One supervisor runs in the batch step, and calls srun itself where a trial needs it.
+        "use_srun": False,
+        "wckey": None,
+        "additional_parameters": {
+            # submitit's default warning, USR2, would kill the trainer. URG is ignored by all.
+            "signal": "B:URG@0",
+            **{key: value for key, value in extra.items() if value is not False},
+        },
+    }
+
+
+def _is_code(line: str) -> bool:
+    return line.strip()[:1] not in ("", "#")
+
+
+def _submit_array(sweep_dir: Path, parameters: dict[str, Any], array: list[Batch]) -> list[str]:
+    import submitit
+    from submitit.core.utils import FailedJobError, FailedSubmissionError
+
+    if "%" in str(sweep_dir.absolute()):
+        raise UserError(f"Slurm takes the % in {sweep_dir} for a pattern. Use another folder.")
+    # `exec`, or the shell would die at Slurm's SIGTERM and take the supervisor's grace with it.
+    python = f"exec {shlex.quote(sys.executable)} -P"
+    executor = submitit.SlurmExecutor(sweep_dir.absolute() / "slurm", python=python)
+    executor.update_parameters(**parameters)
+    try:
+        with submitit.helpers.clean_env():
+            jobs = executor.map_array(
+                run_job,
+                [str(sweep_dir.absolute())] * len(array),
+                [batch.round.number for batch in array],
+                [batch.round.seed for batch in array],
+                [{t.configuration.id: t.after_attempt for t in batch.tasks} for batch in array],
+            )
+    except (FailedJobError, FailedSubmissionError) as error:
+        hardware = array[0].tasks[0].configuration.hardware
+        raise Refusal(
+            f"Slurm refused the jobs for hardware={hardware}: {' '.join(str(error).split())}. "
+            "Check hardware.slurm.* against `sinfo`."
+        ) from None
+    return [job.job_id for job in jobs]
