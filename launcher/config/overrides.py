@@ -74,7 +74,7 @@ def parse_axis(line: str, loader: ConfigLoader) -> Axis:
 def _parse(line: str, loader: ConfigLoader) -> Override:
     parser = OverridesParser.create(loader)
     try:
-        return parser.parse_override(line)
+        return parser.parse_overrides([line])[0]
     except HydraException as error:
         problem = str(error).splitlines()[0]
     # The grammar has no accents, nor `=` in a value. Such a value can only be text.

@@ -1,5 +1,6 @@
 """Where Hydra finds config files, and how it reads them."""
 
+import re
 from pathlib import Path
 
 from hydra._internal.config_search_path_impl import ConfigSearchPathImpl
@@ -40,6 +41,8 @@ class YamlSource(FileConfigSource):
         values = parse_yaml(text, str(path))
         if not isinstance(values, dict | None):
             raise UserError(f"{path} must hold `key: value` lines, with a space after the colon.")
+        if values and isinstance(values.get("defaults"), list):
+            values["defaults"] = [_anchored(entry) for entry in values["defaults"]]
         try:
             config, header = OmegaConf.create(values or {}), self._get_header_dict(text)
         except (OmegaConfBaseException, ValueError) as error:
@@ -56,6 +59,16 @@ class YamlSource(FileConfigSource):
             elif entry.suffix in SUFFIXES and results_filter != ObjectType.GROUP:
                 names.add(entry.stem)
         return sorted(names)
+
+
+def _anchored(entry: object) -> object:
+    """Lets a workload say `override /model: tiny`, which Hydra would look for in workload.model."""
+    if not isinstance(entry, dict):
+        return entry
+    return {
+        re.sub(r"^override /(\w+)$", r"\g<0>@_global_.\1", str(key)): option
+        for key, option in entry.items()
+    }
 
 
 def find_file(folder: Path, config_path: str) -> Path | None:
