@@ -46,6 +46,8 @@ class Quality(msgspec.Struct, frozen=True, kw_only=True):
     step: int
     tokens: float | None = None
     interpolated: bool = False
+    # False for a training loss.
+    held_out: bool = False
 
 
 class QualityCurve(msgspec.Struct, frozen=True, kw_only=True):
@@ -83,10 +85,15 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     peak_memory_kind: MemoryKind | None = None
     # At the configured quality step; None if the run never got there.
     quality: Quality | None = None
+    # The last value of the run's best metric. Runs of different lengths do not compare by it.
+    final_quality: Quality | None = None
     quality_curve: QualityCurve | None = None
     format: str | None = None
+    # Which of the runs in the log this is, from 1, and how many there are.
+    run: int = 1
+    runs: int = 1
     cases: list[Case] = []
     facts: dict[str, Fact] = {}
     warnings: list[str] = []
-    # The last lines that bear on a failure.
+    # The last lines that bear on a failure; for no_metrics, lines that might be steps.
     last_lines: list[str] = []

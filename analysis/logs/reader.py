@@ -1,127 +1,140 @@
-"""Reads `key=value` lines and the workloads' messages."""
+"""Reads a log as it grows."""
 
-import math
-import re
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import msgspec
 import numpy as np
 
-from knobsweep.analysis.logs.series import StepSeries
-from knobsweep.analysis.summary import LogOptions, Quality, QualityCurve, Summary
-from knobsweep.base.protocol import MESSAGE_PREFIX, Message
+from knobsweep.analysis.logs.detection import Tracks
+from knobsweep.analysis.logs.explanation import candidate_lines, explain, last_lines
+from knobsweep.analysis.logs.format import chosen_format
+from knobsweep.analysis.logs.outcome import decide
+from knobsweep.analysis.logs.quality import ranked_columns
+from knobsweep.analysis.logs.reading import LogReading, measure, peak_memory_column, speeds_of
+from knobsweep.analysis.logs.run import Run
+from knobsweep.analysis.logs.text import MAX_LINE_BYTES, LineSplitter
+from knobsweep.analysis.logs.track import Track
+from knobsweep.analysis.summary import LogOptions
 
-_PAIR = re.compile(r"(\w+)=\s*(-?\d+\.?\d*(?:e[-+]?\d+)?|nan|inf)")
+# Large enough to spread the cost of a call to NumPy, small enough to stay in the CPU's cache.
+BLOCK_BYTES = 1 << 18
+_LIVE_ROWS = 32
 
 
 @dataclass(frozen=True)
 class Progress:
+    """The latest figures of a running trainer. None is unknown."""
+
     step: int | None = None
     tokens_per_s: float | None = None
     quality: float | None = None
+    # The peak so far.
     memory_mib: float | None = None
+    # Grows with every step record and every message.
     records: int = 0
     diverged: bool = False
 
 
-@dataclass(frozen=True)
-class LogReading:
-    summary: Summary
-    steps: StepSeries
-
-
-def load_format_option(options: LogOptions) -> LogOptions:
-    return options
-
-
 class LogReader:
-    def __init__(self, options: LogOptions) -> None:
+    """Takes a log's bytes in chunks of any size. Raises UserError for a bad format option."""
+
+    def __init__(self, options: LogOptions, *, keep_all_runs: bool = False) -> None:
         self._options = options
-        self._rest = b""
-        self._rows: dict[int, dict[str, float]] = {}
-        self._latest: dict[str, float] = {}
-        self._messages: list[Message] = []
-        self._lines: list[str] = []
-        self._diverged = False
+        self._splitter = LineSplitter()
+        self._tracks = Tracks(chosen_format(options), options.quality_step, keep_all_runs)
+        self._progress: Progress | None = Progress()
+        self._is_finished = False
 
+    # A log may hold any number, and one that overflows is dropped where it is used.
+    @np.errstate(all="ignore")
     def feed(self, chunk: bytes) -> None:
-        *lines, self._rest = re.split(rb"[\r\n]", self._rest + chunk)
-        for line in (line.decode(errors="replace") for line in lines if line):
-            self._lines = [*self._lines[-9:], line]
-            if line.startswith(MESSAGE_PREFIX):
-                self._messages.append(
-                    msgspec.json.decode(line[len(MESSAGE_PREFIX) :], type=Message)
-                )
-            elif "step" in (pairs := {key: float(value) for key, value in _PAIR.findall(line)}):
-                self._rows.setdefault(int(pairs["step"]), {}).update(pairs)
-                self._latest.update(pairs)
-                self._diverged |= not all(map(math.isfinite, pairs.values()))
+        for start in range(0, len(chunk), BLOCK_BYTES):
+            if lines := self._splitter.feed(chunk[start : start + BLOCK_BYTES]):
+                self._tracks.feed(lines)
+                self._progress = None
 
+    @np.errstate(all="ignore")
     def progress(self) -> Progress:
-        get = self._latest.get
-        return Progress(
-            max(self._rows, default=None),
-            get("tps"),
-            get("val_bpb", get("bpb")),
-            get("vram", get("host_mem")),
-            len(self._rows) + len(self._messages),
-            self._diverged,
-        )
+        if self._progress is None:
+            self._progress = self._current_progress()
+        return self._progress
 
     def finish(self, exit_code: int | None = None) -> LogReading:
-        self.feed(b"\n")
+        """The last run in the log. Without an exit code, the log alone decides the status."""
+        return self.finish_runs(exit_code)[-1]
 
-        def column(key: str) -> Any:
-            return np.array([row.get(key, math.nan) for row in self._rows.values()])
+    @np.errstate(all="ignore")
+    def finish_runs(self, exit_code: int | None = None) -> list[LogReading]:
+        """Every run in the log, given `keep_all_runs`. The exit code is the last run's."""
+        if not self._is_finished:
+            self._tracks.feed(self._splitter.finish(), is_last=True)
+            self._is_finished, self._progress = True, None
+        track = self._tracks.best()
+        held = track.runs.held
+        first_number = track.runs.count - len(held) + 1
+        return [
+            self._reading(track, run, number, exit_code if run is held[-1] else None)
+            for number, run in enumerate(held, first_number)
+        ]
 
-        name = next((key for key in ("val_bpb", "bpb") if key in self._latest), "loss")
-        memory = "vram" if "vram" in self._latest else "host_mem"
-        keys = ("step", "tokens", "dt", "tps", "samples_per_s", "loss", name, memory)
-        series = StepSeries(*map(column, keys))
-        found: dict[str, Any] = {"status": "ok", "steps": len(series), "facts": {}}
-        rates = series.tokens_per_s[np.isfinite(series.tokens_per_s)]
-        if len(rates):
-            warmup = self._options.warmup_steps
-            rates = rates[warmup if len(rates) > warmup else len(rates) // 2 :]
-            found["tokens_per_s"] = float(np.median(rates))
-            found["sustained_tokens_per_s"] = float(1 / np.mean(1 / rates))
-            found["throughput_scope"] = "job"
-        found["last_step"] = max(self._rows, default=None)
-        if memory in self._latest:
-            found["peak_memory_mib"] = float(np.nanmax(series.memory_mib))
-            found["peak_memory_kind"] = "allocated" if memory == "vram" else "host"
-        known = np.isfinite(series.quality)
-        if known.any():
-            tokens = series.tokens[known]
-            found["quality_curve"] = QualityCurve(
-                name=name,
-                held_out=name == "val_bpb",
-                steps=series.step[known].astype(int).tolist(),
-                values=series.quality[known].tolist(),
-                tokens=tokens.tolist() if np.isfinite(tokens).all() else None,
+    def _current_progress(self) -> Progress:
+        track = self._tracks.best()
+        run = track.runs.last
+        rows = run.table.latest(_LIVE_ROWS)
+        rate = speeds_of(run, rows, self._options, track.has_step_numbers).tokens_per_s
+        qualities = [run.latest[column] for column in ranked_columns(run.latest)]
+        memory = peak_memory_column(run)
+        return Progress(
+            step=int(run.last_step) if run.steps and track.has_step_numbers else None,
+            tokens_per_s=float(rate.values[~np.isnan(rate.values)][-1]) if rate else None,
+            quality=qualities[0] if qualities and np.isfinite(qualities[0]) else None,
+            memory_mib=run.peaks_mib[memory] if memory else None,
+            records=max(other.records for other in self._tracks.by_name.values()),
+            diverged=run.divergence is not None,
+        )
+
+    def _reading(self, track: Track, run: Run, number: int, exit_code: int | None) -> LogReading:
+        is_last = number == track.runs.count
+        rows = run.table.by_step()
+        measured = measure(run, rows, self._options, track.has_step_numbers)
+        outcome = decide(track, run, rows, exit_code, is_last and self._splitter.has_cut_line)
+        tail = self._splitter.tail if is_last else b""
+        lines = []
+        if outcome.status == "no_metrics":
+            lines = candidate_lines(tail)
+        elif outcome.status not in ("ok", "incomplete", "unavailable"):
+            lines = last_lines(tail, outcome.line)
+        summary = msgspec.structs.replace(
+            measured.summary,
+            status=outcome.status,
+            reason=outcome.reason,
+            format=track.format.name if track.line_kinds or track.messages.count else None,
+            run=number,
+            runs=track.runs.count,
+            cases=list(track.messages.cases.values()),
+            facts=track.messages.facts,
+            warnings=[
+                *self._warnings(track, number),
+                *measured.summary.warnings,
+                *outcome.warnings,
+            ],
+            last_lines=lines,
+        )
+        return LogReading(
+            summary, measured.steps, explain(self._tracks, track) + measured.explanation
+        )
+
+    def _warnings(self, track: Track, number: int) -> list[str]:
+        warnings = []
+        if track.runs.count > len(track.runs.held):
+            warnings.append(
+                f"The log holds {number} runs, and this is the last. "
+                "`knobsweep summarize --each-run` shows them all."
             )
-        step = self._options.quality_step
-        if name in self._rows.get(step, {}):
-            found["quality"] = Quality(name=name, value=self._rows[step][name], step=step)
-        found["cases"] = [message.case for message in self._messages if message.case]
-        if self._diverged:
-            found.update(status="diverged", reason="the loss became NaN")
-        elif exit_code:
-            found.update(status="crashed", reason=f"exit code {exit_code}", last_lines=self._lines)
-        elif not self._rows and not found["cases"]:
-            found.update(status="no_metrics", reason="no step lines", last_lines=self._lines)
-        for message in self._messages:
-            found["facts"].update(message.facts or {})
-            if message.unavailable:
-                found.update(status="unavailable", reason=message.unavailable)
-            if message.error:
-                found.update(status="crashed", reason=message.error)
-        return LogReading(Summary(**found), series)
-
-
-def read_log(path: Path, options: LogOptions = LogOptions()) -> LogReading:  # noqa: B008
-    reader = LogReader(options)
-    reader.feed(path.read_bytes())
-    return reader.finish()
+        if self._splitter.has_cut_line and number == track.runs.count:
+            warnings.append("The last line is half written, and was left out.")
+        if self._splitter.has_overlong_line and track.format.layout != "json":
+            warnings.append(f"Lines longer than {MAX_LINE_BYTES:,} bytes were left out.")
+        if track.messages.problem:
+            warnings.append(f"A message from the workload was left out: {track.messages.problem}.")
+        return warnings

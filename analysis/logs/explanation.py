@@ -1,0 +1,48 @@
+"""Shows a user which lines were read, and which might have been."""
+
+import re
+from collections import Counter
+
+from knobsweep.analysis.logs.detection import Tracks
+from knobsweep.analysis.logs.text import printable, without_pieces
+from knobsweep.analysis.logs.track import Track
+
+_LAST_LINES = 10
+_CANDIDATES = 3
+_NUMBERS = re.compile(r"\s*\d[\d.,]*")
+_KIND_NAMES = {"record": "training", "validation": "validation", "other": "other"}
+
+
+def explain(tracks: Tracks, track: Track) -> list[str]:
+    others = ", ".join(sorted(tracks.by_name.keys() - {track.format.name}))
+    lines = [f"format: {track.format.name}" + (f" (also tried: {others})" if others else "")]
+    for kind in track.line_kinds.values():
+        plural = "s" if kind.count > 1 else ""
+        lines.append(f"{kind.count:,} {_KIND_NAMES[kind.meaning.kind]} line{plural}, such as")
+        lines.append(f"  {kind.example}")
+        for slot in sorted(kind.meaning.slots, key=lambda slot: slot.start):
+            key = printable(slot.key.encode(errors="replace"))
+            unit = f" ({slot.unit})" if slot.unit else ""
+            lines.append(f"    {key} -> {slot.column.partition(':')[0]}{unit}")
+    return lines if track.line_kinds else [*lines, "no line matched"]
+
+
+def last_lines(tail: bytes, cause: str | None) -> list[str]:
+    """The end of the log, after the line that shows the failure if that lies further up."""
+    latest = list(filter(bytes.strip, without_pieces(tail).split(b"\n")))[-_LAST_LINES:]
+    lines = [printable(line) for line in latest]
+    return lines if cause is None or cause in lines else [cause, "…", *lines]
+
+
+def candidate_lines(tail: bytes) -> list[str]:
+    """An example of each of the commonest kinds of line with numbers; else the last lines."""
+    counts: Counter[str] = Counter()
+    examples = {}
+    for line in map(printable, without_pieces(tail).split(b"\n")):
+        pattern, numbers = _NUMBERS.subn("0", line)
+        if numbers >= 2:
+            counts[pattern] += 1
+            examples[pattern] = line
+    return [examples[pattern] for pattern, _ in counts.most_common(_CANDIDATES)] or last_lines(
+        tail, None
+    )

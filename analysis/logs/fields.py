@@ -1,0 +1,79 @@
+"""The fields that a log can fill, and the units that they may be printed in."""
+
+from typing import Literal
+
+from knobsweep.analysis.summary import MemoryKind
+
+Dimension = Literal["count", "time", "memory", "score"]
+
+# In the order of preference for the peak: a trainer's own peak beats a momentary reading.
+MEMORY_KINDS: dict[str, MemoryKind] = {
+    "peak_allocated": "allocated",
+    "peak_memory": "unspecified",
+    "peak_reserved": "reserved",
+    "allocated": "allocated",
+    "memory": "unspecified",
+    "reserved": "reserved",
+    "host_memory": "host",
+}
+# Both in the order of preference for the quality. An `other_` field has a column for each key.
+HELD_OUT = ("val_bpb", "val_loss", "other_val_loss", "val_perplexity", "val_accuracy")
+TRAINING = ("bpb", "loss", "other_loss")
+# NaN or infinity here is divergence. A perplexity overflows in healthy runs too.
+LOSSES = ("val_bpb", "val_loss", "other_val_loss", *TRAINING)
+# The speed of the step that a line reports.
+SPEEDS = (
+    "tokens_per_s",
+    "device_tokens_per_s",
+    "samples_per_s",
+    "steps_per_s",
+    "step_time",
+    "micro_step_time",
+)
+# Averages since the start of the run.
+MEANS = ("mean_tokens_per_s", "mean_samples_per_s", "mean_steps_per_s", "mean_step_time")
+# What a header may state once for the whole run.
+SETTINGS = ("tokens_per_step", "samples_per_step", "sequence_length", "total_steps")
+_COUNTERS = ("step", "previous_step", "micro_step", "epoch", "rank", "tokens")
+_TIMES = ("step_time", "micro_step_time", "mean_step_time", "elapsed", "time")
+
+FIELDS: dict[str, Dimension] = {
+    **dict.fromkeys((*_COUNTERS, *SETTINGS, *SPEEDS, *MEANS), "count"),
+    **dict.fromkeys(_TIMES, "time"),
+    **dict.fromkeys(MEMORY_KINDS, "memory"),
+    **dict.fromkeys((*HELD_OUT, *TRAINING, "perplexity", "accuracy"), "score"),
+}
+
+# Factors to seconds and MiB. Trainers that print MB nearly always divide by 1024².
+UNITS: dict[Dimension, dict[str, float]] = {
+    "count": {"": 1, "k": 1e3, "m": 1e6, "b": 1e9, "g": 1e9, "t": 1e12},
+    "time": {
+        **dict.fromkeys(("", "s", "sec", "secs", "second", "seconds"), 1),
+        **dict.fromkeys(("ms", "msec", "millis"), 1e-3),
+        **dict.fromkeys(("us", "µs", "μs"), 1e-6),
+        **dict.fromkeys(("m", "min", "mins", "minutes"), 60),
+        **dict.fromkeys(("h", "hr", "hrs", "hours"), 3600),
+        "ns": 1e-9,
+    },
+    "memory": {
+        **dict.fromkeys(("", "m", "mb", "mib"), 1),
+        **dict.fromkeys(("b", "bytes"), 2**-20),
+        **dict.fromkeys(("kb", "kib"), 2**-10),
+        **dict.fromkeys(("g", "gib"), 2**10),
+        "gb": 1e9 / 2**20,
+    },
+    "score": {"": 1, "%": 0.01},
+}
+
+
+def split_unit(name: str) -> tuple[str, str] | None:
+    """The field and the unit that a name such as `step_time_ms` stands for, if any."""
+    if name in FIELDS:
+        return name, ""
+    field, _, unit = name.rpartition("_")
+    return (field, unit) if field in FIELDS and unit in UNITS[FIELDS[field]] else None
+
+
+def field_of(column: str) -> str:
+    """The field of a column such as `loss` or `other_loss:gen_loss`."""
+    return column.partition(":")[0]

@@ -1,0 +1,5 @@
+# Lightning's metrics.csv, in which nothing marks the end of training.
+detect: '(?i)^(?=(?:.*[,;\t|])?[" ]*epoch[" ]*(?:[,;\t|]|$))(?:.*[,;\t|])?[" ]*step[" ]*(?:[,;\t|]|$)'
+priority: 2
+layout: table
+needs_end: true

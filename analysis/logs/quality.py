@@ -1,0 +1,96 @@
+"""Picks the quality metric of a run, and reads it at one step and over all of them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+import numpy as np
+
+from knobsweep.analysis.logs.fields import HELD_OUT, TRAINING, field_of
+from knobsweep.analysis.logs.series import Column
+from knobsweep.analysis.logs.steady import tidy
+from knobsweep.analysis.logs.table import Rows
+from knobsweep.analysis.summary import Quality, QualityCurve
+
+MAX_CURVE_POINTS = 200
+_ALWAYS_NEAR_STEPS = 10
+
+
+@dataclass(frozen=True)
+class Metric:
+    """The finite values of one column."""
+
+    column: str
+    steps: Column
+    values: Column
+    tokens: Column | None
+
+    @property
+    def name(self) -> str:
+        return self.column.rpartition(":")[2]
+
+    @property
+    def held_out(self) -> bool:
+        return field_of(self.column) in HELD_OUT
+
+    def at(self, step: float) -> Quality | None:
+        """Interpolates only between values that are near enough for a line to fit the curve."""
+        after = int(self.steps.searchsorted(step))
+        if after == len(self.steps):
+            return None
+        interpolated = bool(self.steps[after] != step)
+        if interpolated:
+            low, high = self.steps[after - 1], self.steps[after]
+            is_near = high - low <= _ALWAYS_NEAR_STEPS or (low >= step / 2 and high <= step * 2)
+            if after == 0 or not is_near:
+                return None
+        value = float(np.interp(step, self.steps, self.values))
+        return Quality(
+            name=self.name,
+            value=tidy(value) if interpolated else value,
+            step=int(step),
+            tokens=None if self.tokens is None else round(np.interp(step, self.steps, self.tokens)),
+            interpolated=interpolated,
+            held_out=self.held_out,
+        )
+
+    def curve(self) -> QualityCurve:
+        steps, tokens = self._thinned(self.steps), self.tokens
+        return QualityCurve(
+            name=self.name,
+            better="higher" if self.column == "val_accuracy" else "lower",
+            held_out=self.held_out,
+            steps=[round(step) for step in steps],
+            values=self._thinned(self.values),
+            tokens=None if tokens is None else np.round(self._thinned(tokens)).tolist(),
+        )
+
+    def _thinned(self, column: Column) -> list[float]:
+        """Held-out points are picked, noisy training ones averaged. The last stays as it is."""
+        if len(column) > MAX_CURVE_POINTS:
+            bounds = np.linspace(0, len(column) - 1, MAX_CURVE_POINTS).astype(int)
+            if self.held_out:
+                column = column[bounds]
+            else:
+                means = np.add.reduceat(column[:-1], bounds[:-1]) / np.diff(bounds)
+                column = np.array([*map(tidy, means), column[-1]])
+        return list(column.tolist())
+
+
+def ranked_columns(columns: Iterable[str]) -> list[str]:
+    """Quality columns, best first. Of several unnamed training losses none is the quality."""
+    columns = sorted(columns)
+    ranked = []
+    for field in (*HELD_OUT, *TRAINING):
+        alike = [column for column in columns if field_of(column) == field]
+        ranked += alike[-1:] if field != "other_loss" or len(alike) == 1 else []
+    return ranked
+
+
+def ranked_metrics(rows: Rows, tokens: Column | None) -> list[Metric]:
+    metrics = []
+    for column in ranked_columns(rows):
+        given = np.isfinite(rows[column])
+        if given.any():
+            seen = None if tokens is None else tokens[given]
+            metrics.append(Metric(column, rows["step"][given], rows[column][given], seen))
+    return metrics

@@ -1,0 +1,177 @@
+"""Applies a format to the shape of a line: what kind of line it is, and where its numbers lie."""
+
+import functools
+import re
+from collections.abc import Iterable, Iterator
+from typing import Literal, NamedTuple
+
+import msgspec
+
+from knobsweep.analysis.logs import fields
+from knobsweep.analysis.logs.format import GENERIC, PLACEHOLDER, Failure, Format, built_in_formats
+from knobsweep.analysis.logs.pairs import NUMBER, Keys, Pair, find_pairs, normalised, unit_after
+from knobsweep.base.protocol import MESSAGE_PREFIX
+
+_MAX_CACHED_BYTES = 4_000_000
+_RANK = re.compile(r"\s*(\d+): |.{0,80}?(?:rank|Rank|RANK|default)[-_ =:\"']{0,3}(\d+)")
+_AS_HELD_OUT = {
+    "loss": "val_loss",
+    "bpb": "val_bpb",
+    "other_loss": "other_val_loss",
+    "perplexity": "val_perplexity",
+    "accuracy": "val_accuracy",
+}
+_TRAINING_ONLY = {*fields.SPEEDS, *fields.MEANS, *fields.SETTINGS, "time"}
+_MEASURES = {*fields.SPEEDS, *fields.TRAINING}
+_MEASURES_WITHOUT_STEP = {"tokens_per_s", "device_tokens_per_s", *fields.TRAINING}
+_PROGRESS = {*fields.MEMORY_KINDS, *fields.MEANS, "tokens", "elapsed", "time"}
+_WITHOUT_STEP = {*fields.HELD_OUT, *fields.SETTINGS, *fields.MEANS}
+
+
+class Slot(NamedTuple):
+    """Where a column's number lies in a shape, in bytes, and the factor to its standard unit."""
+
+    column: str
+    start: int
+    end: int
+    factor: float
+    key: str
+    unit: str
+
+
+class Meaning(NamedTuple):
+    # A record reports one training step.
+    kind: Literal["record", "validation", "other"] = "other"
+    slots: tuple[Slot, ...] = ()
+    # The line may be a failure, a message or the end; its real digits decide.
+    is_event: bool = False
+
+
+class Rules:
+    """A format, compiled."""
+
+    def __init__(self, format_: Format) -> None:
+        generic = built_in_formats()[GENERIC]
+        layers = [format_] if format_ == generic else [format_, generic]
+        self.format = format_
+        # A pattern such as `rank 3` cannot be matched against shapes.
+        self.needs_exact_lines = format_ not in built_in_formats().values() and any(
+            re.search(r"\d", pattern.replace("0-9", "")) for pattern in format_.patterns()
+        )
+        self.keys = Keys(*(layer.keys for layer in layers))
+        self._lines = [
+            re.compile(PLACEHOLDER.sub(lambda name: rf" *(?P<{name[1]}>{NUMBER})", line))
+            for line in format_.lines
+        ]
+        self._records = re.compile(format_.records)
+        self._end = _compiled(format_.end)
+        self._skip = _compiled(pattern for layer in layers for pattern in layer.skip)
+        self._validation = _compiled(pattern for layer in layers for pattern in layer.validation)
+        self._failures = [
+            (re.compile(failure.match), failure) for layer in layers for failure in layer.failures
+        ]
+        self._meanings: dict[bytes, Meaning] = {}
+        self._cached_bytes = 0
+
+    def meaning(self, shape: bytes) -> Meaning:
+        meaning = self._meanings.get(shape)
+        if meaning is None:
+            if self._cached_bytes > _MAX_CACHED_BYTES:
+                self._meanings, self._cached_bytes = {}, 0
+            meaning = self._interpret(shape.decode(errors="surrogateescape"))
+            self._meanings[shape] = meaning
+            self._cached_bytes += len(shape) + 100 * (1 + len(meaning.slots))
+        return meaning
+
+    def failure(self, line: str) -> Failure | None:
+        for pattern, failure in self._failures:
+            match = pattern.search(line)
+            if match and match.groupdict().get("exit_code") != "0":
+                return failure
+        return None
+
+    def is_end(self, line: str) -> bool:
+        return _any_matches(self._end, line)
+
+    def _interpret(self, line: str) -> Meaning:
+        if line.startswith(MESSAGE_PREFIX):
+            return Meaning(is_event=True)
+        is_event = self.is_end(line) or any(pattern.search(line) for pattern, _ in self._failures)
+        pairs = self._pairs(line)
+        if (pairs or is_event) and _any_matches(self._skip, line):
+            return Meaning()
+        found = {pair.field for pair in pairs}
+        has_step = bool(found & {"step", "previous_step"})
+        if found & (_MEASURES if has_step else _MEASURES_WITHOUT_STEP) or (
+            has_step and found & _PROGRESS and found.isdisjoint(fields.HELD_OUT)
+        ):
+            kind: Literal["record", "validation", "other"] = "record"
+        else:
+            kind = "other" if found.isdisjoint(fields.HELD_OUT) else "validation"
+        if kind == "other":
+            pairs = [pair for pair in pairs if not has_step and _stands_alone(pair)]
+        elif rank := _RANK.match(line):
+            pairs.append(Pair("rank", "rank", "", *rank.span(rank.lastindex or 0)))
+        return Meaning(kind, self._slots(line, pairs), is_event)
+
+    def _pairs(self, line: str) -> list[Pair]:
+        pairs = list(self._described_pairs(line))
+        if self._records.search(line):
+            taken = {pair.start for pair in pairs}
+            pairs += [pair for pair in find_pairs(line, self.keys) if pair.start not in taken]
+        if pairs and _any_matches(self._validation, line):
+            pairs = [
+                pair._replace(field=_AS_HELD_OUT.get(pair.field, pair.field))
+                for pair in sorted(pairs, key=lambda pair: pair.field in _AS_HELD_OUT)
+                if pair.field not in _TRAINING_ONLY
+            ]
+            if not any(pair.field in fields.HELD_OUT for pair in pairs):
+                return []
+        return [pair for pair in pairs if pair.unit in fields.UNITS[fields.FIELDS[pair.field]]]
+
+    def _described_pairs(self, line: str) -> Iterator[Pair]:
+        for match in filter(None, (pattern.search(line) for pattern in self._lines)):
+            for name in match.re.groupindex:
+                if match[name] and (target := fields.split_unit(name)):
+                    field, unit = target
+                    printed = unit_after(line, match.end(name))
+                    if printed and printed in fields.UNITS[fields.FIELDS[field]]:
+                        unit = printed
+                    yield Pair(f"{{{name}}}", field, unit, *match.span(name))
+
+    def _slots(self, line: str, pairs: list[Pair]) -> tuple[Slot, ...]:
+        slots: dict[str, Slot] = {}
+        for key, field, unit, start, end in pairs:
+            column = f"{field}:{normalised(key)}" if field.startswith("other_") else field
+            unit = "gib" if unit == "gb" and self.format.gb_is_gib else unit
+            if not line.isascii():
+                start, end = (
+                    len(line[:at].encode(errors="surrogateescape")) for at in (start, end)
+                )
+            factor = fields.UNITS[fields.FIELDS[field]][unit]
+            slots.setdefault(column, Slot(column, start, end, factor, key, unit))
+        return tuple(slots.values())
+
+
+def rules_for(format_: Format) -> Rules:
+    """Compiled once a process, however many trials use the format."""
+    return _rules_for(msgspec.json.encode(format_))
+
+
+@functools.lru_cache(maxsize=32)
+def _rules_for(encoded: bytes) -> Rules:
+    return Rules(msgspec.json.decode(encoded, type=Format))
+
+
+def _stands_alone(pair: Pair) -> bool:
+    """Whether a value means something without a step. `max_memory` there may be a limit."""
+    is_peak = pair.field.startswith("peak_") and re.search(r"(?i)peak|alloc|reserved", pair.key)
+    return bool(is_peak) or pair.field in _WITHOUT_STEP
+
+
+def _compiled(patterns: Iterable[str]) -> list[re.Pattern[str]]:
+    return [re.compile(pattern) for pattern in patterns]
+
+
+def _any_matches(patterns: list[re.Pattern[str]], line: str) -> bool:
+    return any(pattern.search(line) for pattern in patterns)

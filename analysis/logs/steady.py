@@ -1,0 +1,96 @@
+"""Reduces per-step speeds to two figures after warm-up: the median and the sustained one."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from knobsweep.analysis.logs.series import Column
+from knobsweep.analysis.logs.speeds import Measure
+
+_FEW_RECORDS = 5
+_MIN_RECORDS_FOR_DRIFT = 12
+_DRIFT_LIMIT = 0.1
+
+
+@dataclass(frozen=True)
+class Steady:
+    median: float
+    sustained: float
+    first_step: int
+    warnings: list[str]
+
+
+class Warmup:
+    """Counted from the run's first record, so that a resumed run has one too."""
+
+    def __init__(self, step: Column, first_step: float, warmup_steps: int) -> None:
+        self._step = step
+        self._warmup_steps = warmup_steps
+        self._first_steady_step = first_step + warmup_steps
+
+    def amount(self, measure: Measure | None) -> Steady | None:
+        """For seconds or tokens a step, where the sustained figure is total ÷ steps."""
+        if measure is None:
+            return None
+        rows, warnings = self._steady_rows(measure)
+        values = measure.values[rows]
+        return self._steady(
+            measure, rows, np.average(values, weights=measure.spans[rows]), warnings
+        )
+
+    def rate(self, measure: Measure | None, per_step: Measure | None = None) -> Steady | None:
+        """Total ÷ time: a harmonic mean, weighted by each step's amount where that is known."""
+        if measure is None:
+            return None
+        rows, warnings = self._steady_rows(measure)
+        amounts = measure.spans[rows]
+        if per_step and (is_known := ~np.isnan(per_step.values[rows])).any():
+            sizes = per_step.values[rows]
+            amounts = amounts * np.where(is_known, sizes, np.mean(sizes[is_known]))
+        sustained = amounts.sum() / (amounts / measure.values[rows]).sum()
+        return self._steady(measure, rows, sustained, warnings)
+
+    def _steady_rows(self, measure: Measure) -> tuple[np.ndarray, list[str]]:
+        known = np.flatnonzero(~np.isnan(measure.values))
+        rows = known[self._step[known] - measure.spans[known] + 1 >= self._first_steady_step]
+        if not len(rows):
+            rows = known[len(known) // 2 :]
+            return rows, [
+                f"No timed record lies after the warm-up of {self._warmup_steps} steps, so the "
+                f"rates are from the last half of the records ({len(rows)} of {len(known)}). "
+                "Run longer, or lower warmup_steps."
+            ]
+        if len(rows) < _FEW_RECORDS:
+            return rows, [f"The rates rest on only {len(rows)} of the records. Run longer."]
+        return rows, _drift_warnings(measure.values[rows])
+
+    def _steady(
+        self, measure: Measure, rows: np.ndarray, sustained: float, warnings: list[str]
+    ) -> Steady:
+        first_step = int(self._step[rows[0]] - measure.spans[rows[0]] + 1)
+        return Steady(tidy(median(measure.values[rows])), tidy(sustained), first_step, warnings)
+
+
+def tidy(value: float) -> float:
+    """Without the rounding error of sums, so that a constant rate comes out exactly."""
+    return float(f"{value:.10g}")
+
+
+def median(values: Column) -> float:
+    # np.median would import numpy.ma, a tenth of the time that `summarize` takes.
+    middle = [(len(values) - 1) // 2, len(values) // 2]
+    return float(np.partition(values, middle)[middle].mean())
+
+
+def _drift_warnings(values: Column) -> list[str]:
+    if len(values) < _MIN_RECORDS_FOR_DRIFT:
+        return []
+    third = len(values) // 3
+    early, late = median(values[:third]), median(values[-third:])
+    drift = max(early, late) / min(early, late) - 1
+    if drift <= _DRIFT_LIMIT:
+        return []
+    return [
+        f"The rate has not settled: the first and the last third of the steps after warm-up "
+        f"differ by {drift:.0%}. Raise warmup_steps, or run longer."
+    ]

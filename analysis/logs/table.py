@@ -1,0 +1,76 @@
+"""Holds the values of one run by step, in bounded memory."""
+
+from array import array
+
+import numpy as np
+
+from knobsweep.analysis.logs.fields import HELD_OUT, field_of
+from knobsweep.analysis.logs.series import Column
+
+# Columns of equal length. NaN is absent; infinity is a value that was printed as NaN or infinity.
+Rows = dict[str, Column]
+
+MAX_STEPS = 400_000
+_ALWAYS_KEPT = 2_000
+_GOLDEN_RATIO = (5**0.5 - 1) / 2
+
+
+class StepTable:
+    """Beyond MAX_STEPS it keeps an even sample, and all of the start, the end and one place."""
+
+    def __init__(self, step_to_keep: int) -> None:
+        self.kept_share = 1.0
+        self._step_to_keep = step_to_keep
+        self._columns: dict[str, array[float]] = {}
+        self._length = 0
+
+    def append(self, rows: Rows) -> None:
+        added = len(rows["step"])
+        for name in rows.keys() - self._columns.keys():
+            self._columns[name] = array("d", [np.nan]) * self._length
+        for name, column in self._columns.items():
+            column.frombytes((rows[name] if name in rows else np.full(added, np.nan)).tobytes())
+        self._length += added
+        if self._length > MAX_STEPS * 3 // 2:
+            rows = self.by_step()
+            self._columns, self._length = {}, 0
+            self.append(rows)
+
+    def latest(self, count: int) -> Rows:
+        return _merged({name: np.array(column[-count:]) for name, column in self._columns.items()})
+
+    def by_step(self) -> Rows:
+        """One row a step, in rising order. Of several values for a step, the first counts."""
+        rows = _merged({name: np.frombuffer(column) for name, column in self._columns.items()})
+        if self.kept_share < 1:
+            self._thin(rows)
+        while len(rows["step"]) > MAX_STEPS:
+            self.kept_share /= 2
+            self._thin(rows)
+        return rows
+
+    def _thin(self, rows: Rows) -> None:
+        step = rows["step"]
+        # Unlike every k-th step, this sample cannot fall in time with a periodic cost.
+        keep = step * _GOLDEN_RATIO % 1 < self.kept_share
+        keep |= np.abs(step - self._step_to_keep) < _ALWAYS_KEPT
+        keep[:_ALWAYS_KEPT] = keep[-_ALWAYS_KEPT:] = True
+        for name, column in rows.items():
+            if field_of(name) in HELD_OUT:
+                keep[np.flatnonzero(~np.isnan(column))[:_ALWAYS_KEPT]] = True
+        for name in rows:
+            rows[name] = rows[name][keep]
+
+
+def _merged(rows: Rows) -> Rows:
+    step = rows.setdefault("step", np.empty(0))
+    if (step[1:] > step[:-1]).all():
+        return rows
+    steps, target = np.unique(step, return_inverse=True)
+    merged = {}
+    for name, column in rows.items():
+        given = np.flatnonzero(~np.isnan(column))
+        places, firsts = np.unique(target[given], return_index=True)
+        merged[name] = np.full(len(steps), np.nan)
+        merged[name][places] = column[given[firsts]]
+    return merged

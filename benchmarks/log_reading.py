@@ -1,0 +1,115 @@
+"""Times `knobsweep summarize` against a plain loop of `re.findall` and `float`.
+
+    python benchmarks/log_reading.py [--megabytes 200]
+
+Each figure is the CPU time of a whole process, start-up included.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+PLAIN_LOOP = r"""
+import re, sys
+pair = re.compile(r"(\w+)=([-+\d.eE]+)")
+with open(sys.argv[1]) as file:
+    for line in file:
+        values = {key: float(value) for key, value in pair.findall(line)}
+"""
+SUMMARIZE = [sys.executable, "-m", "knobsweep", "summarize", "--json"]
+
+
+def key_value_line(step: int, rng: random.Random) -> str:
+    return (
+        f"step={step} tps={rng.gauss(100_000, 3_000):.0f} bpb={rng.uniform(1, 2):.4f} "
+        f"vram={rng.randrange(9_000, 11_000)}\n"
+    )
+
+
+def json_line(step: int, rng: random.Random) -> str:
+    values = {"loss": rng.uniform(2, 3), "lr": rng.uniform(0, 1e-3), "dt": rng.uniform(0.1, 0.2)}
+    return json.dumps({"step": step, "tokens": step * 4096, **values}) + "\n"
+
+
+def write_log(path: Path, megabytes: float, line: Callable[[int, random.Random], str]) -> int:
+    """Returns the number of steps."""
+    rng, steps, size = random.Random(0), 0, 0
+    with path.open("w") as file:
+        while size < megabytes * 1e6:
+            steps += 1
+            size += file.write(line(steps, rng))
+    return steps
+
+
+def run(command: list[str]) -> tuple[float, float, bytes]:
+    """CPU seconds, peak memory in MB, and the output."""
+    process = subprocess.Popen(command, stdout=subprocess.PIPE)
+    assert process.stdout
+    output = process.stdout.read()
+    _, _, usage = os.wait4(process.pid, 0)
+    unit_bytes = 1 if sys.platform == "darwin" else 1024
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss * unit_bytes / 1e6, output
+
+
+def time_summarize(label: str, path: Path, steps: int) -> float:
+    cpu_s, peak_mb, output = run([*SUMMARIZE, str(path)])
+    if json.loads(output)["steps"] != steps:
+        raise SystemExit(f"{label}: summarize did not find the {steps} steps")
+    report(f"summarize, {label}", path, cpu_s, peak_mb)
+    return cpu_s
+
+
+def report(label: str, path: Path, cpu_s: float, peak_mb: float) -> None:
+    megabytes = path.stat().st_size / 1e6
+    speed = f"{cpu_s:6.2f} s {megabytes / cpu_s:6.1f} MB/s"
+    print(f"{label:<30} {megabytes:6.1f} MB {speed} {peak_mb:4.0f} MB peak")
+
+
+def live_share(seconds: int = 600) -> float:
+    """The share of a core that it takes to follow 100 lines a second, read twice a second."""
+    from knobsweep.analysis.logs import LogReader
+    from knobsweep.analysis.summary import LogOptions
+
+    rng = random.Random(0)
+    chunks = [
+        "".join(key_value_line(first + step, rng) for step in range(50)).encode()
+        for first in range(1, seconds * 100, 50)
+    ]
+    started_s = time.process_time()
+    reader = LogReader(LogOptions())
+    for chunk in chunks:
+        reader.feed(chunk)
+        reader.progress()
+    reader.finish(0)
+    return (time.process_time() - started_s) / seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--megabytes", type=float, default=200)
+    megabytes = parser.parse_args().megabytes
+    with tempfile.TemporaryDirectory() as folder:
+        path = Path(folder, "log.txt")
+        for share in (0.0001, 0.25, 0.5, 1):
+            steps = write_log(path, megabytes * share, key_value_line)
+            ours_s = time_summarize("key=value", path, steps)
+        plain_s, peak_mb, _ = run([sys.executable, "-c", PLAIN_LOOP, str(path)])
+        report("plain loop, key=value", path, plain_s, peak_mb)
+        time_summarize("JSON Lines", path, write_log(path, megabytes / 4, json_line))
+        with path.open("w") as file:
+            for _ in range(int(megabytes * 50)):
+                file.write("loss=1.25 " * 1000)
+        time_summarize("one unbroken line", path, 0)
+    print(f"summarize is {plain_s / ours_s:.1f} times as fast as the plain loop")
+    print(f"following 100 lines a second takes {live_share():.2%} of a core")
+
+
+if __name__ == "__main__":
+    main()

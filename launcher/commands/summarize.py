@@ -1,0 +1,82 @@
+"""`knobsweep summarize LOG...`: what logs that already exist say."""
+
+import argparse
+import sys
+from pathlib import Path
+
+import msgspec
+
+from knobsweep.analysis.logs import LogReading, load_format_option, read_log, read_runs
+from knobsweep.analysis.logs.display import summary_text
+from knobsweep.analysis.summary import LogOptions
+from knobsweep.base.errors import UserError
+from knobsweep.base.typed import convert
+
+_BAD_USAGE = 2
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_intermixed_args(argv)
+    given = {name: getattr(arguments, name, None) for name in LogOptions.__struct_fields__}
+    options = convert(
+        {name: value for name, value in given.items() if value is not None}, LogOptions, ""
+    )
+    options = load_format_option(options)
+    exit_code = 0
+    for name in arguments.logs:
+        path = Path("/dev/stdin" if name == "-" else name)
+        try:
+            readings = read_runs(path, options) if arguments.each_run else [read_log(path, options)]
+        except UserError as error:
+            print(f"knobsweep: {error}", file=sys.stderr)
+            exit_code = _BAD_USAGE
+            continue
+        for reading in readings:
+            _show(name, reading, options, arguments)
+            exit_code = max(exit_code, reading.summary.status not in ("ok", "incomplete"))
+    return int(exit_code)
+
+
+def _show(
+    name: str, reading: LogReading, options: LogOptions, arguments: argparse.Namespace
+) -> None:
+    name = name.encode(errors="replace").decode()
+    explanation = reading.explanation if arguments.explain else []
+    if arguments.json:
+        fields = {"log": name, **msgspec.structs.asdict(reading.summary)}
+        text = msgspec.json.encode(fields | ({"explanation": explanation} if explanation else {}))
+        sys.stdout.buffer.write(text + b"\n")
+    else:
+        shown = summary_text(name, reading.summary, options.quality_step, explanation)
+        encoding = sys.stdout.encoding
+        print(shown.encode(encoding, errors="replace").decode(encoding))
+
+
+def _parser() -> argparse.ArgumentParser:
+    defaults = LogOptions()
+    parser = argparse.ArgumentParser(
+        prog="knobsweep summarize",
+        description="Status, speed, memory and quality from trainers' logs, in any known format.",
+        epilog="Exit code: 0 if every log is ok or incomplete, 1 if one shows a failure or no "
+        "metrics, 2 for bad usage or a file that cannot be read.",
+    )
+    add = parser.add_argument
+    add("logs", nargs="+", metavar="LOG", help="a log, plain or compressed; - is standard input")
+    add("--json", action="store_true", help="print one JSON object a log, one a line")
+    add(
+        "--warmup-steps",
+        type=int,
+        metavar="N",
+        help=f"steps left out of the rates (default {defaults.warmup_steps})",
+    )
+    add(
+        "--quality-step",
+        type=int,
+        metavar="N",
+        help=f"where quality is read (default {defaults.quality_step})",
+    )
+    add("--tokens-per-step", type=float, metavar="N", help="for the whole job, if the log omits it")
+    add("--format", metavar="NAME|FILE", help="a built-in format or a YAML file (default: detect)")
+    add("--each-run", action="store_true", help="show every run in a file, not only the last")
+    add("--explain", action="store_true", help="show which lines matched, and what each key meant")
+    return parser
