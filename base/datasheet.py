@@ -20,6 +20,8 @@ class Link(Settings, frozen=True, omit_defaults=True):
     latency_s: NonNegativeFloat | None = None
     # The share of the bandwidth that a large collective reaches.
     efficiency: Share | None = None
+    # The same for an all-reduce that the switch itself sums. None if it cannot.
+    in_switch_efficiency: Share | None = None
 
 
 class Datasheet(Settings, frozen=True, omit_defaults=True):

@@ -25,6 +25,8 @@ class TrialSpec(msgspec.Struct, frozen=True, kw_only=True):
     model: dict[str, Any] = {}
     knobs: dict[str, Any] = {}
     device: DeviceType = "cpu"
+    # Over all the nodes of one trial.
+    gpus: int = 1
     datasheet: Datasheet = Datasheet()
     price_per_gpu_hour: float | None = None
     time_budget_s: float = 300.0
