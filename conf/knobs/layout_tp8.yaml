@@ -1,0 +1,2 @@
+# For workload=predict: tensor and sequence parallelism across a node.
+tp: 8

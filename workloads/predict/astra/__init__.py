@@ -1,0 +1,1 @@
+"""ASTRA-sim as a second backend: it times the collectives, from Chakra traces."""

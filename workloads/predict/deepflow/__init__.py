@@ -1,0 +1,1 @@
+"""Reads the hardware and model files of UCLA's DeepFlow."""

@@ -1,0 +1,80 @@
+"""One question to the predictor, from whichever input it came."""
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+from knobsweep.base.datasheet import Datasheet
+from knobsweep.base.errors import UserError
+from knobsweep.workloads.predict.astra.network import AstraNetwork
+from knobsweep.workloads.predict.astra.options import AstraOptions
+from knobsweep.workloads.predict.constants import CONSTANTS
+from knobsweep.workloads.predict.errors import keys_spelt_as
+from knobsweep.workloads.predict.estimate import Estimate
+from knobsweep.workloads.predict.gemm import predict_gemm
+from knobsweep.workloads.predict.kernels import Device
+from knobsweep.workloads.predict.layouts import (
+    GemmLayout,
+    InferenceLayout,
+    Layout,
+    LstmLayout,
+    TrainingLayout,
+)
+from knobsweep.workloads.predict.llm.inference import predict_inference
+from knobsweep.workloads.predict.llm.search import Ranking, rank_layouts
+from knobsweep.workloads.predict.llm.training import predict_training
+from knobsweep.workloads.predict.lstm import predict_lstm
+from knobsweep.workloads.predict.network import Axis, Network
+from knobsweep.workloads.predict.shapes import GemmShape, LlmShape, LstmShape, Shape
+from knobsweep.workloads.predict.system import System
+
+Backend = Literal["analytical", "astra"]
+
+
+@dataclass(frozen=True)
+class Job:
+    shape: Shape
+    layout: Layout
+    sheet: Datasheet
+    price_per_gpu_hour: float | None = None
+    backend: Backend = "analytical"
+    astra: AstraOptions = field(default_factory=AstraOptions)
+    remote_axes: frozenset[Axis] = frozenset()
+    # The knobs that a search must leave as they are.
+    fixed: frozenset[str] = frozenset()
+    # How the input spells the keys that an error may name.
+    spellings: dict[str, str] = field(default_factory=dict)
+    warnings: list[str] = field(default_factory=list)
+
+    def system(self) -> System:
+        device = Device(self.sheet, CONSTANTS)
+        network = (
+            AstraNetwork(self.sheet, CONSTANTS, self.remote_axes, self.astra)
+            if self.backend == "astra"
+            else Network(self.sheet, CONSTANTS, self.remote_axes)
+        )
+        return System(device, network, CONSTANTS, self.price_per_gpu_hour)
+
+    def predict(self) -> Estimate:
+        with keys_spelt_as(self.spellings):
+            match self.shape, self.layout:
+                case GemmShape() as gemm, GemmLayout() as split:
+                    return predict_gemm(gemm, split, self.system())
+                case LstmShape() as lstm, LstmLayout() as splits:
+                    return predict_lstm(lstm, splits, self.system())
+                case LlmShape() as llm, TrainingLayout() as training:
+                    return predict_training(llm, training, self.system())
+                case LlmShape() as llm, InferenceLayout() as inference:
+                    return predict_inference(llm, inference, self.system())
+        raise TypeError(f"{self.layout} is no layout for {self.shape}")
+
+    def search(self) -> Ranking:
+        if not (isinstance(self.shape, LlmShape) and isinstance(self.layout, TrainingLayout)):
+            raise UserError("--search ranks layouts for training an LLM. Choose such a model.")
+        if self.backend != "analytical":
+            raise UserError(
+                "--search times too many layouts to simulate. Add --backend analytical."
+            )
+        if self.layout.gpus is None:
+            raise UserError("--search needs a GPU count. Add knobs.gpus=64, or the like.")
+        with keys_spelt_as(self.spellings):
+            return rank_layouts(self.shape, self.layout, self.system(), self.fixed)

@@ -1,0 +1,1 @@
+"""Transformers: one block's kernels, and the training step and inference batch built on them."""

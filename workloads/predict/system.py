@@ -1,0 +1,33 @@
+"""The hardware that a prediction is made for."""
+
+from dataclasses import dataclass
+
+from knobsweep.base.datasheet import Datasheet
+from knobsweep.workloads.predict.constants import CONSTANTS, Constants
+from knobsweep.workloads.predict.kernels import Device
+from knobsweep.workloads.predict.network import Network
+
+
+@dataclass(frozen=True)
+class System:
+    """Any number of like devices, and the network between them."""
+
+    device: Device
+    network: Network
+    constants: Constants = CONSTANTS
+    price_per_gpu_hour: float | None = None
+
+    def cost(self, gpus: int, seconds: float) -> float | None:
+        price = self.price_per_gpu_hour
+        return None if price is None else price * gpus * seconds / 3600
+
+    def exposed_s(self, communication_s: float, cover_s: float) -> float:
+        """What shows of communication that runs beside `cover_s` of computation."""
+        return communication_s - (1 - self.constants.overlap_cost) * min(communication_s, cover_s)
+
+
+def build_system(
+    sheet: Datasheet, constants: Constants = CONSTANTS, price_per_gpu_hour: float | None = None
+) -> System:
+    device, network = Device(sheet, constants), Network(sheet, constants)
+    return System(device, network, constants, price_per_gpu_hour)

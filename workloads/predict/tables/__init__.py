@@ -1,0 +1,1 @@
+"""Predicts each row of a CSV table, and compares it with the row's measurement."""

@@ -1,0 +1,149 @@
+"""Rows that describe LLM training or inference."""
+
+import math
+import re
+from typing import Any
+
+from knobsweep.workloads.predict.kernels import GIB
+from knobsweep.workloads.predict.layouts import (
+    BYTES,
+    InferenceLayout,
+    TrainingLayout,
+)
+from knobsweep.workloads.predict.llm.inference import predict_inference
+from knobsweep.workloads.predict.llm.search import SEARCHED, rank_layouts
+from knobsweep.workloads.predict.llm.training import predict_training
+from knobsweep.workloads.predict.shapes import LlmShape
+from knobsweep.workloads.predict.system import System
+from knobsweep.workloads.predict.tables.cells import Predictor, numbers, precision_in, switch, typed
+from knobsweep.workloads.predict.tables.reader import Row
+
+# The first pattern that a row's `framework` matches names its stack.
+_TRAINING_STACKS = {
+    r"megatron.?core|nemo": "megatron_core",
+    r"megatron": "megatron_2022",
+    r"foundry|composer": "foundry_2023",
+    r"nanotron": "nanotron",
+    r"torch|fsdp|ddp|deepspeed": "pytorch",
+}
+_INFERENCE_STACKS = {r"(tensorrt|trt).?llm\W*v?0\.[0-7](?!\d)|nemo": "trtllm_2023"}
+
+
+def _stack(row: Row, patterns: dict[str, str]) -> str | None:
+    framework = row.word("framework") or ""
+    matches = (stack for pattern, stack in patterns.items() if re.search(pattern, framework))
+    return row.word("stack") or next(matches, None)
+
+
+def _llm_shape(row: Row) -> LlmShape:
+    return typed(
+        LlmShape,
+        "model",
+        **{column: row.required(column) for column in ("layers", "hidden", "heads", "vocab")},
+        **numbers(row, "kv_heads", "head_dim", "experts", "top_k"),
+        ffn=row.number("ffn") or 4 * row.required("hidden"),
+        mlp=row.word("mlp"),
+        tied_embeddings=switch(row, "tied_embeddings"),
+    )
+
+
+def _llm_knobs(row: Row) -> dict[str, Any]:
+    kernel = row.word("attention_kernel") or "fused"
+    return {
+        **numbers(row, "dp", "tp", "pp", "ep", "micro_batch"),
+        "gpus": row.number("num_gpus"),
+        "precision": precision_in(row, "precision"),
+        "attention": "fused" if kernel.startswith("flash") else kernel,
+    }
+
+
+def read_training(row: Row, system: System) -> Predictor:
+    shape, knobs = _llm_shape(row), _llm_knobs(row)
+    zero_stage = row.number("zero_stage") or 0
+    stack = _stack(row, _TRAINING_STACKS) or ("pytorch" if zero_stage >= 2 else None)
+    if knobs["gpus"] is None:
+        knobs["gpus"] = math.prod(row.number(column) or 1 for column in ("dp", "tp", "pp", "cp"))
+    layout = typed(
+        TrainingLayout,
+        "knobs",
+        **knobs,
+        **numbers(row, "cp", "interleave"),
+        stack=stack,
+        batch_size=row.required("global_batch"),
+        seq_len=row.required("seq_len"),
+        sequence_parallel=switch(row, "sequence_parallel") or False,
+        zero_stage=zero_stage,
+        recompute=row.word("recompute"),
+        # FSDP reduces gradients in the precision of the computation.
+        gradient_bytes=2 if stack in ("pytorch", "foundry_2023") else None,
+    )
+    # Whoever ran it will have tuned what they did not publish.
+    open_knobs = [knob for knob in ("micro_batch", "interleave") if row.number(knob) is None]
+    if open_knobs:
+        fitting = rank_layouts(shape, layout, system, set(SEARCHED) - set(open_knobs)).fitting
+        layout = fitting[0].layout if fitting else layout
+
+    def predict(system: System) -> dict[str, Any]:
+        estimate = predict_training(shape, layout, system)
+        state_bytes = estimate.memory_bytes - estimate.memory["activations"]
+        return {
+            "predicted_s": estimate.total_s,
+            "predicted_tokens_per_s": estimate.figures["tokens_per_s"],
+            "predicted_memory_gib": estimate.memory_bytes / GIB,
+            "predicted_state_gib": state_bytes / GIB,
+            "fits": estimate.fits,
+            "stack": layout.stack,
+            "chosen": {knob: getattr(layout, knob) for knob in open_knobs},
+        }
+
+    return predict
+
+
+def training_measured_s(row: Row) -> float | None:
+    rate = row.number("tokens_per_s")
+    tokens = row.required("global_batch") * row.required("seq_len")
+    return row.number("step_time_s") or (tokens / rate if rate else None)
+
+
+def read_inference(row: Row, system: System) -> Predictor:
+    shape, kv_precision = _llm_shape(row), precision_in(row, "kv_precision")
+    layout = typed(
+        InferenceLayout,
+        "knobs",
+        **_llm_knobs(row),
+        stack=_stack(row, _INFERENCE_STACKS),
+        batch_size=row.required("batch"),
+        input_len=row.required("input_len"),
+        output_len=row.required("output_len"),
+        kv_bytes=kv_precision and BYTES[kv_precision],
+    )
+    # Under continuous batching a request waits for as many prefills, but not all before its first
+    # token, so only the total carries over.
+    is_static = row.word("batching") != "continuous" or layout.batch_size == 1
+
+    def predict(system: System) -> dict[str, Any]:
+        estimate = predict_inference(shape, layout, system)
+        prefill_s, steps = estimate.figures["prefill_s"] or 0.0, layout.output_len - 1
+        between_s = (estimate.total_s - prefill_s) / steps if steps else None
+        return {
+            "predicted_s": estimate.total_s,
+            "predicted_ttft_s": prefill_s if is_static else None,
+            "predicted_itl_s": between_s if is_static else None,
+            "predicted_tokens_per_s": estimate.figures["tokens_per_s"],
+            "predicted_memory_gib": estimate.memory_bytes / GIB,
+            "fits": estimate.fits,
+            "stack": layout.stack,
+        }
+
+    return predict
+
+
+def inference_measured_s(row: Row) -> float | None:
+    if latency_s := row.number("latency_s"):
+        return latency_s
+    first_s, between_s = row.number("ttft_s"), row.number("itl_s")
+    steps = row.required("output_len") - 1
+    if first_s and (between_s or not steps):
+        return first_s + steps * (between_s or 0)
+    rate = row.number("output_tokens_per_s")
+    return row.required("batch") * (steps + 1) / rate if rate else None
