@@ -1,0 +1,212 @@
+import contextlib
+import json
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import msgspec
+import psutil
+import pytest
+import torch
+from support.parts import cases_in, headlines, machine_spec, messages_in, only
+
+from knobsweep.base.errors import Unavailable, UserError
+from knobsweep.workloads.machine import attention
+from knobsweep.workloads.machine.__main__ import main
+from knobsweep.workloads.machine.folder import expert_file
+from knobsweep.workloads.machine.rig import save_weights
+from knobsweep.workloads.machine.settings import PARTS
+from knobsweep.workloads.machine.step import Trainer
+
+DEVICES = ["cpu", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+@pytest.fixture
+def weights(tmp_path, new_rig):
+    save_weights(new_rig().new_model(32), tmp_path / "saved")
+    return tmp_path / "saved"
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_run_reports_its_parts_and_leaves_only_the_json(tmp_path, capsys, device):
+    output = tmp_path / "out.json"
+
+    main(machine_spec(tmp_path, device=device, json=str(output), skip=["hardware"]))
+
+    cases, saved = cases_in(capsys.readouterr().out), json.loads(output.read_text())
+    assert headlines(cases) == ["behind a cache"]
+    assert [case["value"] for case in saved["cases"]] == [case.value for case in cases.values()]
+    assert saved["facts"]["backend"] in {"cpu": ["CPU"], "cuda": ["CUDA", "ROCm"]}[device]
+    assert saved["facts"]["dtype"] == {"cpu": "fp32", "cuda": "bf16"}[device]
+    for key in [
+        ("whole window recomputed", "rate", None),
+        ("behind a cache", "peak memory", None),
+        ("grouped dispatch", "speed-up", None),
+        ("math kernel", "behind a cache (masked)", 64),
+        ("default kernel", "causal (unmasked)", 32),
+        ("batched SwiGLU", "with backward", None),
+        ("tier on the host to slot", "rate", None),
+    ]:
+        assert cases[key].value > 0
+    step_s = sum(case.value for case in cases.values() if case.role == "phase")
+    assert 16 / step_s == pytest.approx(cases["behind a cache", "rate", None].value)
+    assert list(tmp_path.iterdir()) == [output]
+
+
+@pytest.mark.parametrize(("factor", "low", "high"), [(0, 0, 0), (0.5, 50, 100)])
+def test_the_capacity_factor_decides_the_drop_share(tmp_path, capsys, factor, low, high):
+    main(machine_spec(tmp_path, knobs={"capacity_factor": factor}, skip=only(PARTS, "step")))
+
+    assert (
+        low <= cases_in(capsys.readouterr().out)["behind a cache", "drop share", None].value <= high
+    )
+
+
+def test_a_hit_rate_without_loads_is_unknown_and_warm_up_loads_do_not_count(tmp_path, capsys):
+    main(machine_spec(tmp_path, {"top_k": 8}, {"resident": 8}, skip=only(PARTS, "step")))
+
+    cases = cases_in(capsys.readouterr().out)
+    assert cases["whole window recomputed", "loads", None].value == 0
+    assert cases["whole window recomputed", "hit rate", None].value is None
+
+
+def test_rank_moves_the_headline(tmp_path, capsys):
+    main(machine_spec(tmp_path, skip=only(PARTS, "experts", "paging"), rank="paging"))
+
+    assert headlines(cases_in(capsys.readouterr().out)) == ["tier on the host to slot"]
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux is given a limit")
+def test_a_case_that_runs_out_of_memory_is_recorded_and_the_others_go_on(
+    tmp_path, capsys, monkeypatch
+):
+    nearly_full = psutil.virtual_memory()._replace(available=2**29)
+    monkeypatch.setattr(psutil, "virtual_memory", lambda: nearly_full)
+    two_gib_mlp = {"d_ff": 2**20, "d_model": 256}
+
+    main(machine_spec(tmp_path, two_gib_mlp, skip=only(PARTS, "step", "decode", "experts")))
+
+    cases = cases_in(capsys.readouterr().out)
+    assert cases["behind a cache", "rate", None].status == "oom"
+    assert cases["grouped dispatch", "rate", None].status == "oom"
+    assert cases["batched SwiGLU", "forward", None].value > 0
+
+
+def test_a_kernel_that_does_not_run_or_is_wrong_is_not_timed(new_rig, monkeypatch):
+    problem = attention.Problem(new_rig(), 8, 32, masked=True)
+    assert problem.obstacle(attention.SDPBackend.MATH) is None
+    assert "does not run with a mask" in problem.obstacle(attention.SDPBackend.CUDNN_ATTENTION)
+
+    def as_is_causal_aligns_it(queries, keys, device):
+        return torch.ones(queries, keys, dtype=torch.bool).tril()
+
+    monkeypatch.setattr(attention, "cache_mask", as_is_causal_aligns_it)
+    assert "wrong" in attention.Problem(new_rig(), 8, 32, masked=True).obstacle(None)
+
+
+@pytest.mark.skipif(not os.access("/dev/shm", os.W_OK), reason="needs a file system in memory")
+def test_files_that_lie_in_memory_are_not_called_cold_reads(tmp_path, capsys):
+    with tempfile.TemporaryDirectory(dir="/dev/shm") as scratch:
+        main(machine_spec(tmp_path, skip=only(PARTS, "paging"), scratch_dir=scratch))
+
+    cases = cases_in(capsys.readouterr().out)
+    assert cases["disk to tier, cold", "time", None].status == "unavailable"
+    assert cases["disk to tier, cached by the system", "time", None].value > 0
+
+
+def test_a_pool_that_the_disk_cannot_hold_is_not_begun(tmp_path):
+    huge = {"experts": 2**20, "width": 2**20}
+    with pytest.raises(Unavailable, match=r"GB.*scratch_dir"):
+        main(machine_spec(tmp_path, huge, skip=only(PARTS, "paging")))
+
+
+def test_saved_weights_come_back_as_they_were_trained(tmp_path, new_rig):
+    rig = new_rig({"lr": 0.01}, {"ram_cache": 2})
+    trainer, tokens = Trainer(rig), rig.synthetic_text(17)
+    trainer.step(tokens, trainer.model.new_text())
+    with torch.no_grad():
+        expected = trainer.model(tokens, trainer.model.new_text(), 2, freeze=False).logits
+        save_weights(trainer.model, tmp_path / "saved")
+
+        loaded = new_rig(weights=str(tmp_path / "saved")).new_model(32)
+        logits = loaded(tokens, loaded.new_text(), 2, freeze=False).logits
+
+    torch.testing.assert_close(logits, expected)
+
+
+def test_kept_weights_give_the_shapes_and_are_never_written(tmp_path, capsys):
+    main(machine_spec(tmp_path, skip=only(PARTS, "step"), keep_weights=True))
+    folder = tmp_path / "weights"
+    before = {path: path.read_bytes() for path in folder.iterdir()}
+    capsys.readouterr()
+
+    skip = only(PARTS, "step", "paging")
+    spec = machine_spec(tmp_path, knobs={"ram_cache": 1}, weights=str(folder), skip=skip)
+    main(msgspec.structs.replace(spec, model={"context_end": 32}))
+
+    output = capsys.readouterr().out
+    assert messages_in(output)[0].facts["width"] == 12
+    assert cases_in(output)["whole window recomputed", "loads", None].value > 0
+    assert {path: path.read_bytes() for path in folder.iterdir()} == before
+
+
+@pytest.mark.parametrize(
+    ("name", "damage", "message"),
+    [
+        (expert_file(3), lambda data: data[:-1], "expert-00003.bin is damaged: it has 4,671 bytes"),
+        (expert_file(3), lambda data: data[::-1], "expert-00003.bin is damaged: its checksum"),
+        (expert_file(7), None, "Cannot read .*expert-00007.bin"),
+        ("trunk.bin", lambda data: data[4:], "trunk.bin is damaged"),
+        ("manifest.json", lambda data: data[:40], "manifest.json is damaged"),
+        ("manifest.json", lambda data: b'{"format_version": 2}', "Upgrade knobsweep"),
+        ("manifest.json", lambda data: data.replace(b": 12,", b": 13,"), "00000.bin is damaged"),
+    ],
+)
+def test_a_damaged_file_is_named_before_anything_is_measured(
+    tmp_path, weights, capsys, name, damage, message
+):
+    path = weights / name
+    if damage:
+        path.write_bytes(damage(path.read_bytes()))
+    else:
+        path.unlink()
+
+    with pytest.raises(UserError, match=message):
+        main(machine_spec(tmp_path, weights=str(weights)))
+    assert not cases_in(capsys.readouterr().out)
+
+
+def test_typed_shapes_must_be_those_of_the_weights(tmp_path, weights):
+    with pytest.raises(UserError, match=r"model\.width=20, but the weights .* have 12"):
+        main(machine_spec(tmp_path, {"width": 20}, weights=str(weights)))
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads the open files from /proc")
+def test_a_killed_trial_leaves_no_weights_behind(tmp_path):
+    scratch = tmp_path / "scratch"
+    scratch.mkdir()
+    spec = msgspec.structs.replace(machine_spec(scratch, skip="step"), time_budget_s=6000)
+    (tmp_path / "spec.json").write_bytes(msgspec.json.encode(spec))
+    command = [sys.executable, "-m", "knobsweep.workloads.machine", tmp_path / "spec.json"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as trial:
+        try:
+            while len(open_files_under(trial.pid, scratch)) < 8:
+                assert trial.poll() is None
+                time.sleep(0.05)
+        finally:
+            trial.send_signal(signal.SIGKILL)
+
+    assert list(scratch.iterdir()) == []
+
+
+def open_files_under(pid, folder):
+    targets = []
+    for link in Path(f"/proc/{pid}/fd").iterdir():
+        # The trial may close a file at any moment.
+        with contextlib.suppress(OSError):
+            targets.append(str(link.readlink()))
+    return [target for target in targets if target.startswith(str(folder))]

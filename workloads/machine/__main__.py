@@ -1,0 +1,49 @@
+import contextlib
+from functools import partial
+
+from knobsweep.base.protocol import TrialSpec
+from knobsweep.workloads.bench import Bench
+from knobsweep.workloads.entry import run_workload
+from knobsweep.workloads.machine.attention import measure_attention
+from knobsweep.workloads.machine.decode import measure_decode
+from knobsweep.workloads.machine.experts import measure_experts
+from knobsweep.workloads.machine.hardware import measure_hardware
+from knobsweep.workloads.machine.paging import measure_paging
+from knobsweep.workloads.machine.rig import Rig
+from knobsweep.workloads.machine.settings import PARTS, resolve
+from knobsweep.workloads.machine.step import measure_step
+
+MEASURES = {
+    "step": measure_step,
+    "decode": measure_decode,
+    "attention": measure_attention,
+    "experts": measure_experts,
+    "paging": measure_paging,
+    "hardware": measure_hardware,
+}
+
+
+def main(spec: TrialSpec) -> None:
+    settings = resolve(spec)
+    model, knobs = settings.model, settings.knobs
+    bench = Bench(spec)
+    with contextlib.closing(Rig(settings, bench.device, bench.trial_dir, spec.seed)) as rig:
+        bench.state(
+            dtype=knobs.precision,
+            size="quick" if settings.quick else "full",
+            dispatch=knobs.dispatch,
+            ram_tier="GPU" if knobs.ram_tier_on_gpu else "host",
+            d_model=model.d_model,
+            width=model.width,
+            experts=model.experts,
+            resident=knobs.resident,
+            top_k=model.top_k,
+            context=model.context_end,
+            chunk=knobs.chunk,
+            passes=knobs.passes,
+        )
+        bench.run({name: partial(MEASURES[name], bench, rig) for name in PARTS}, settings.options)
+
+
+if __name__ == "__main__":
+    raise SystemExit(run_workload(main))

@@ -1,0 +1,1 @@
+"""The hot paths of RLHF: rewards, policy losses and experience buffers."""
