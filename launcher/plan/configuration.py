@@ -24,11 +24,13 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
     """`refuse` is told what this machine lacks. The id and the baseline mark come with the plan."""
     config = point.config
     hardware, workload = config.hardware, config.workload
+    gpus = hardware.gpus_per_trial * (config.slurm.nodes if config.slurm else 1)
     spec = TrialSpec(
         workload=workload_settings(point.values),
         model=config.model,
         knobs=config.knobs,
         device=device_type(config),
+        gpus=gpus,
         datasheet=hardware.datasheet,
         price_per_gpu_hour=hardware.price_per_gpu_hour,
         time_budget_s=config.budget_s,
@@ -53,7 +55,6 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
             f"it is predicted to need {prediction.memory_mib:,.0f} MiB, more than the device has. "
             "Set screen=false to try it all the same."
         )
-    gpus = hardware.gpus_per_trial * (config.slurm.nodes if config.slurm else 1)
     price = hardware.price_per_gpu_hour
     return Configuration(
         id="",
