@@ -55,7 +55,8 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
             f"it is predicted to need {prediction.memory_mib:,.0f} MiB, more than the device has. "
             "Set screen=false to try it all the same."
         )
-    price = hardware.price_per_gpu_hour
+    # A prediction's knobs set its GPU count, so it reports its own cost.
+    price = None if workload.predicted else hardware.price_per_gpu_hour
     return Configuration(
         id="",
         name=name_of(point),
