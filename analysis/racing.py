@@ -4,11 +4,13 @@ import math
 
 from knobsweep.analysis.store import StoredSweep
 from knobsweep.analysis.verdict.comparison import Comparison, compare
+from knobsweep.analysis.verdict.decision import USUAL_REPEATS
 from knobsweep.analysis.verdict.rows import Row
 
 MIN_REPEATS = 2
 # A rival that can lead by no more than this share of the margin is not worth telling apart.
 INDIFFERENCE = 0.25
+_HOPELESS = ("oom", "unavailable")
 
 
 def next_round(sweep: StoredSweep) -> list[str]:
@@ -22,18 +24,14 @@ def next_round(sweep: StoredSweep) -> list[str]:
     if not sweep.rounds:
         return [configuration.id for configuration in configurations]
     wanted = {row.configuration.id for one in compare([sweep]) for row in _runners(one)}
-    # The baseline runs in every round of its group, whichever device that round lands on.
     groups = {one.group for one in configurations if one.id in wanted}
+    hopeless = {t.configuration.id for t in sweep.trials if t.summary.status in _HOPELESS}
+    # The baseline runs in every round of its group, whichever device that round lands on.
     return [
         one.id
         for one in configurations
-        if one.id in wanted or (one.is_baseline and one.group in groups and _can_run(sweep, one.id))
+        if one.id in wanted or (one.is_baseline and one.group in groups and one.id not in hopeless)
     ]
-
-
-def _can_run(sweep: StoredSweep, configuration_id: str) -> bool:
-    statuses = {t.summary.status for t in sweep.trials if t.configuration.id == configuration_id}
-    return not statuses & {"oom", "unavailable"}
 
 
 def _runners(comparison: Comparison) -> list[Row]:
@@ -41,8 +39,8 @@ def _runners(comparison: Comparison) -> list[Row]:
         return []
     alive = [row for row in comparison.configurations if row.standing in ("eligible", "doubtful")]
     baseline = comparison.baseline
-    if baseline is None or (baseline.standing != "eligible" and not baseline.log_speeds):
-        # No verdict can come; the others still get their numbers and a spread.
+    if baseline is None or _is_lost(baseline):
+        # More rounds cannot settle it; the others still get their numbers and a spread.
         return [row for row in alive if len(row.trials) < MIN_REPEATS]
     if len(baseline.log_speeds) < MIN_REPEATS:
         return alive
@@ -64,4 +62,18 @@ def _runners(comparison: Comparison) -> list[Row]:
         for row in open_rows
         if row is not leader and judge.may_lead_by(row, leader) > indifference
     ]
-    return [leader, *rivals] if rivals or verdict.kind != "faster" else []
+    is_settled = verdict.kind == "faster" and not _needs_seeds(leader, comparison)
+    return [leader, *rivals] if rivals or not is_settled else []
+
+
+def _is_lost(baseline: Row) -> bool:
+    if any(trial.summary.status in _HOPELESS for trial in baseline.trials):
+        return True
+    return not baseline.log_speeds and bool(baseline.faults or baseline.standing == "unranked")
+
+
+def _needs_seeds(best: Row, comparison: Comparison) -> bool:
+    """Speed may be settled before quality has had the usual number of seeds."""
+    at_most = best.quality.worse_by_at_most if best.quality else None
+    is_loose = at_most is not None and at_most > comparison.rules.quality_tolerance
+    return is_loose and len(best.log_speeds) < USUAL_REPEATS

@@ -1,5 +1,6 @@
 """Opens what users point at: sweeps, Hydra multirun folders and plain logs, all as sweeps."""
 
+import contextlib
 import glob
 import os
 import re
@@ -9,8 +10,17 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+from knobsweep.analysis.logs import StepSeries, load_format_option, read_log, read_steps
 from knobsweep.analysis.records import Configuration, Plan, Round
-from knobsweep.analysis.store import PLAN_FILE, StoredSweep, Trial, is_sweep, read_sweep
+from knobsweep.analysis.store import (
+    LOG_FILE,
+    PLAN_FILE,
+    STEPS_FILE,
+    StoredSweep,
+    Trial,
+    is_sweep,
+    read_sweep,
+)
 from knobsweep.analysis.summary import LogOptions, Summary
 from knobsweep.base.errors import UserError
 from knobsweep.base.yaml_input import read_yaml
@@ -45,8 +55,8 @@ def open_sources(
     A source is a path, a glob, or NAME=GLOB for logs that are repeats of one configuration.
     """
     sweeps, runs = [], []
-    for source in map(os.fspath, sources):
-        name, paths = _expand(source)
+    for source in sources:
+        name, paths = _expand(os.fspath(source))
         found = [one for path in paths for one in _search(path, MAX_FOLDER_DEPTH)]
         if not found:
             raise UserError(
@@ -59,7 +69,24 @@ def open_sources(
             others = [one for one in found if isinstance(one, _Run)]
             runs += [_Run(one.files, name) if name else one for one in others]
     distinct = list({run.files[0].resolve(): run for run in runs}.values())
-    return [*sweeps, _as_sweep(distinct, options or LogOptions())] if runs else sweeps
+    return (
+        [*sweeps, _as_sweep(distinct, load_format_option(options or LogOptions()))]
+        if runs
+        else sweeps
+    )
+
+
+def steps_of(trial: Trial) -> StepSeries:
+    """A trial's saved series, else what its log holds so far. Empty if there is neither."""
+    if trial.directory is None:
+        return StepSeries()
+    # A plain log stands where a trial's folder would.
+    log = trial.directory
+    if log.is_dir():
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            return read_steps(trial.directory / STEPS_FILE)
+        log = trial.directory / LOG_FILE
+    return read_log(log, trial.configuration.log).steps if log.is_file() else StepSeries()
 
 
 def _expand(source: str) -> tuple[str | None, list[Path]]:
@@ -168,9 +195,6 @@ def _names(runs: list[_Run], root: Path) -> list[str]:
 
 
 def _read(run: _Run, options: LogOptions) -> tuple[Summary, Path | None]:
-    # Imported late: a report on stored sweeps reads no log.
-    from knobsweep.analysis.logs import read_log
-
     readings = [(read_log(path, options).summary, path) for path in run.files if not path.is_dir()]
     if not readings:
         reason = "its folder holds no log; have the trainer print through `logging`"

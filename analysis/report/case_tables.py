@@ -4,7 +4,15 @@ from collections import defaultdict
 from collections.abc import Callable
 
 from knobsweep.analysis.report.cases import CaseKey, CaseSet, Subject
-from knobsweep.analysis.report.document import Block, Bullets, Column, Heading, Paragraph, Table
+from knobsweep.analysis.report.document import (
+    Block,
+    Bullets,
+    Column,
+    Heading,
+    Paragraph,
+    Table,
+    table,
+)
 from knobsweep.analysis.verdict.wording import UNKNOWN, factor, listed, number
 from knobsweep.base.protocol import Case
 
@@ -14,6 +22,8 @@ MIN_FILLED = 0.6
 UNSTEADY = 0.25
 
 Section = dict[CaseKey, Case]
+# The title of the table's corner, of the row and of the column.
+Place = tuple[str, str, str]
 
 
 def case_blocks(case_set: CaseSet) -> list[Block]:
@@ -22,78 +32,107 @@ def case_blocks(case_set: CaseSet) -> list[Block]:
     for name, section in case_set.sections().items():
         title = name or "Cases"
         blocks.append(Heading(f"{title} (predicted)" if case_set.predicted else title, 2))
-        blocks.append(
-            _alone(subjects[0].cases, section) if len(subjects) == 1 else _across(subjects, section)
-        )
-        if notes := _notes(subjects, section):
-            blocks.append(Bullets(notes))
-    if blocks and (key := _key(case_set)):
-        blocks.append(Paragraph(key, "quiet"))
-    return blocks
+        blocks += _alone(section) if len(subjects) == 1 else _across(subjects, section)
+        blocks.append(Bullets(_notes(subjects, section)))
+    return [*blocks, Paragraph(_key(case_set), "quiet")] if blocks else []
 
 
-def _alone(cases: Section, section: Section) -> Table:
-    """One configuration: a grid where the cases fill one, else a list."""
+def _alone(section: Section) -> list[Table]:
+    """One configuration: curves by x, then the rest by name and metric."""
+    curves = {key: case for key, case in section.items() if key.x is not None}
+    others = {key: case for key, case in section.items() if key.x is None}
+    tables = []
+    if curves:
+        if len(_split(curves)) > 1 and (whole := _grid(curves, _by_x)):
+            tables.append(whole)
+        else:
+            tables += map(_curve_table, _split(curves))
+    if others:
+        tables.append(_grid(others, _by_metric) or _list(others))
+    return tables
 
-    def by_metric(case: Case) -> tuple[str, str]:
-        return _join(case.name, _at(case)), _metric(case, "\n")
 
-    def by_name(case: Case) -> tuple[str, str]:
-        return _at(case), _join(case.name, _metric(case, " "), "\n")
+def _curve_table(section: Section) -> Table:
+    """Of one metric. Names are long and values of x are short, so names go down the side."""
+    return _grid(section, _x_across) or _grid(section, _by_x) or _list(section)
 
-    layouts: list[Callable[[Case], tuple[str, str]]] = [by_metric]
-    if all(key.x is not None for key in section):
-        layouts.insert(0, by_name)
-    for place in layouts:
-        cells = {place(case): _cell(cases[key]) for key, case in section.items()}
-        rows = list(dict.fromkeys(row for row, _ in cells))
-        titles = list(dict.fromkeys(title for _, title in cells))
-        is_grid = len(cells) >= MIN_FILLED * len(rows) * len(titles) and len(rows) > 1
-        if is_grid and len(titles) <= MAX_COLUMNS and len(cells) == len(section):
-            columns = [Column(one, [cells.get((row, one), "") for row in rows]) for one in titles]
-            return Table([Column("", rows, is_text=True), *columns])
-    return Table(
-        [
-            Column("", _labels(section, with_unit=False), is_text=True),
-            Column("value", [_cell(cases[key]) for key in section]),
-            Column("", [key.unit for key in section], is_text=True),
-        ]
+
+def _x_across(case: Case) -> Place:
+    return f"{_metric(case, ' ')} by {case.x_name or 'x'}", case.name, number(case.x)
+
+
+def _by_x(case: Case) -> Place:
+    return case.x_name or "x", number(case.x), _join(case.name, _metric(case, " "), "\n")
+
+
+def _by_metric(case: Case) -> Place:
+    return "", case.name, _metric(case, "\n")
+
+
+def _grid(section: Section, place: Callable[[Case], Place]) -> Table | None:
+    """None if the cases, so placed, do not fill a small grid."""
+    places = [place(case) for case in section.values()]
+    corners, rows, titles = (list(dict.fromkeys(part)) for part in zip(*places, strict=True))
+    cells = {at[1:]: _cell(case) for at, case in zip(places, section.values(), strict=True)}
+    is_filled = len(section) == len(cells) >= MIN_FILLED * len(rows) * len(titles)
+    if not is_filled or len(titles) > MAX_COLUMNS or len(corners) > 1:
+        return None
+    columns = [Column(title, [cells.get((row, title), "") for row in rows]) for title in titles]
+    return Table([Column(corners[0], rows, is_text=True), *columns])
+
+
+def _list(section: Section) -> Table:
+    labels = [
+        _label(case, "" if case.name == case.metric else case.metric) for case in section.values()
+    ]
+    return table(
+        Column("", labels, is_text=True),
+        Column("value", [_cell(case) for case in section.values()]),
+        Column("", [key.unit for key in section], is_text=True),
     )
 
 
-def _across(subjects: list[Subject], section: Section) -> Table:
-    """Configurations side by side, or one under another when they are many."""
-    labels, first = _labels(section, with_unit=True), subjects[0].cases
+def _across(subjects: list[Subject], section: Section) -> list[Table]:
+    """Configurations side by side; a table for each metric if every metric has several cases."""
+    parts = _split(section)
+    if len(section) < 3 * len(parts):
+        parts = [section]
+    return [_side_by_side(subjects, part) for part in parts]
+
+
+def _side_by_side(subjects: list[Subject], section: Section) -> Table:
+    names = list(dict.fromkeys(key.name for key in section))
+    keys = sorted(section, key=lambda key: names.index(key.name))
+    corner = _metric(section[keys[0]], " ") if len(keys) > 1 == len(_split(section)) else ""
+    labels = [_label(section[key], "" if corner else _metric(section[key], " ")) for key in keys]
+    first = subjects[0].cases
     grid = [
-        [
-            _cell(one.cases.get(key), None if one.cases is first else first.get(key))
-            for key in section
-        ]
+        [_cell(one.cases.get(key), None if one.cases is first else first.get(key)) for key in keys]
         for one in subjects
     ]
-    names = [subject.label for subject in subjects]
+    titles = [subject.label for subject in subjects]
     if len(subjects) > MAX_COLUMNS:
-        labels, names, grid = names, labels, [list(cells) for cells in zip(*grid, strict=True)]
-    columns = [Column(name, cells) for name, cells in zip(names, grid, strict=True)]
-    return Table([Column("", labels, is_text=True), *columns])
+        labels, titles, grid = titles, labels, [list(cells) for cells in zip(*grid, strict=True)]
+    columns = [Column(title, cells) for title, cells in zip(titles, grid, strict=True)]
+    return Table([Column(corner, labels, is_text=True), *columns])
 
 
-def _labels(section: Section, with_unit: bool) -> list[str]:
-    def label(case: Case) -> str:
-        metric = _metric(case, " ") if with_unit else case.metric
-        if case.name == case.metric:
-            return _join(metric, _at(case))
-        return _join(_join(case.name, _at(case)), metric, ": ")
+def _split(section: Section) -> list[Section]:
+    by_metric: dict[tuple[str, str], Section] = defaultdict(dict)
+    for key, case in section.items():
+        by_metric[key.metric, key.unit][key] = case
+    return list(by_metric.values())
 
-    return [label(case) for case in section.values()]
+
+def _label(case: Case, metric: str) -> str:
+    at = "" if case.x is None else f"{case.x_name or 'x'} {number(case.x)}"
+    if metric and case.name == case.metric:
+        return _join(metric, at)
+    return _join(_join(case.name, at), metric, ": ")
 
 
 def _metric(case: Case, space: str) -> str:
     return case.metric if case.unit in ("", case.metric) else f"{case.metric}{space}({case.unit})"
-
-
-def _at(case: Case) -> str:
-    return "" if case.x is None else f"{case.x_name or 'x'} {number(case.x)}"
 
 
 def _join(first: str, second: str, between: str = ", ") -> str:
@@ -116,13 +155,22 @@ def _is_unsteady(case: Case) -> bool:
 
 
 def _notes(subjects: list[Subject], section: Section) -> list[str]:
-    about: dict[str, dict[str, None]] = defaultdict(dict)
+    """Each note once, behind the fewest words that say which cases it is about."""
+    about: dict[str, dict[CaseKey, None]] = defaultdict(dict)
     for subject in subjects:
         for key in section:
-            case = subject.cases.get(key)
-            if case and case.note:
-                about[case.note][case.name or case.metric] = None
-    return [f"{listed(list(names))}: {note}" for note, names in about.items()]
+            if (case := subject.cases.get(key)) and case.note:
+                about[case.note][key] = None
+    lines = []
+    for note, keys in about.items():
+        names = list(dict.fromkeys(key.name or key.metric for key in keys))
+        metrics = list({key.metric for key in keys})
+        if len(names) > 1 == len(metrics) and len(keys) == sum(
+            k.metric in metrics for k in section
+        ):
+            names = metrics
+        lines.append(f"{listed(names)}: {note}")
+    return lines
 
 
 def _key(case_set: CaseSet) -> str:

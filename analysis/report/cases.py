@@ -15,12 +15,24 @@ from knobsweep.analysis.verdict.rows import Row, is_disturbed
 from knobsweep.base.protocol import Case
 
 
+class CurveKey(NamedTuple):
+    """What the curves of one plot have in common."""
+
+    section: str
+    metric: str
+    unit: str
+
+
 class CaseKey(NamedTuple):
     section: str
     name: str
     metric: str
     unit: str
     x: float | None
+
+    @property
+    def curve(self) -> CurveKey:
+        return CurveKey(self.section, self.metric, self.unit)
 
 
 @dataclass(frozen=True)
@@ -57,13 +69,13 @@ class CaseSet:
                     sections[key.section].setdefault(key, case)
         return sections
 
-    def curves(self) -> dict[tuple[str, str, str], list[Case]]:
-        """By section, metric and unit: the cases that were measured at several x."""
-        found: dict[tuple[str, str, str], list[Case]] = defaultdict(list)
+    def curves(self) -> dict[CurveKey, list[Case]]:
+        """The cases that were measured at several x."""
+        found: dict[CurveKey, list[Case]] = defaultdict(list)
         for cases in self.sections().values():
             for key, case in cases.items():
                 if key.x is not None:
-                    found[key.section, key.metric, key.unit].append(case)
+                    found[key.curve].append(case)
         return {key: cases for key, cases in found.items() if len({one.x for one in cases}) > 1}
 
 

@@ -1,7 +1,8 @@
 """What a report is made of. The terminal, Markdown and HTML each draw these few blocks."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, TypeVar
 
 # A command is never wrapped, so that it can be copied.
 Tone = Literal["plain", "good", "unsure", "bad", "quiet", "command"]
@@ -54,6 +55,7 @@ class Bars:
 
 
 Block = Heading | Paragraph | Bullets | Table | Bars
+AnyBlock = TypeVar("AnyBlock")
 
 
 def table(*columns: Column, tones: dict[int, Tone] | None = None) -> Table:
@@ -61,6 +63,11 @@ def table(*columns: Column, tones: dict[int, Tone] | None = None) -> Table:
     first, *others = columns
     telling = [column for column in others if any(cell not in ("", "n/a") for cell in column.cells)]
     return Table([first, *telling], tones or {})
+
+
+def without_blanks(blocks: Iterable[AnyBlock]) -> list[AnyBlock]:
+    blanks = (Bullets([]), Paragraph("", "quiet"))
+    return [block for block in blocks if block not in blanks]
 
 
 def printable(text: str) -> str:

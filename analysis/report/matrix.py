@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from knobsweep.analysis.report.document import Block, Bullets, Column, Paragraph, Tone, table
+from knobsweep.analysis.report.labels import labelled_rows
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.intervals import Ratio
 from knobsweep.analysis.verdict.rows import Row
@@ -47,12 +48,25 @@ def marks(comparison: Comparison) -> list[str]:
     return [mark(row) for row in comparison.configurations]
 
 
+def lone_blocks(comparisons: Sequence[Comparison]) -> list[Block]:
+    """One table for comparisons of one measure that hold a single configuration each."""
+    labels, rows = zip(*labelled_rows(comparisons), strict=True)
+    first = comparisons[0]
+    shown = table(
+        Column("", list(labels), is_text=True),
+        _rate_column(first, rows),
+        _quality_column(rows),
+        _memory_column(rows, _prefix(first)),
+        Column("status", [row.status for row in rows], is_text=True),
+    )
+    return [shown, Paragraph(_key(first, rows), "quiet")]
+
+
 def matrix_blocks(comparison: Comparison) -> list[Block]:
-    rows, marked = comparison.configurations, marks(comparison)
-    prefix = "predicted\n" if comparison.predicted else ""
+    rows, marked, prefix = comparison.configurations, marks(comparison), _prefix(comparison)
     columns = [
         Column("configuration", [row.name for row in rows], is_text=True),
-        Column(prefix + comparison.measure.label.replace(" per ", "\nper "), _rate_cells(rows)),
+        _rate_column(comparison, rows),
     ]
     if len(rows) > 1:
         ratios = [row.speedup for row in rows]
@@ -73,8 +87,7 @@ def matrix_blocks(comparison: Comparison) -> list[Block]:
         if mark.endswith(("best", "rejected"))
     }
     shown = table(*columns, Column("status", statuses, is_text=True), tones=tones)
-    key = _key(comparison, max(counts))
-    return [shown, Paragraph(key, "quiet")] if key else [shown]
+    return [shown, Paragraph(_key(comparison, rows), "quiet")]
 
 
 def verdict_blocks(comparison: Comparison) -> list[Block]:
@@ -86,13 +99,18 @@ def verdict_blocks(comparison: Comparison) -> list[Block]:
     return [headline, Bullets(remarks)] if remarks else [headline]
 
 
-def _rate_cells(rows: list[Row]) -> list[str]:
+def _prefix(comparison: Comparison) -> str:
+    return "predicted\n" if comparison.predicted else ""
+
+
+def _rate_column(comparison: Comparison, rows: Sequence[Row]) -> Column:
     spreads = ["" if row.spread is None else f"±{row.spread:.1%}" for row in rows]
     width = max(map(len, spreads))
-    return [
+    cells = [
         f"{number(row.value)} {spread:>{width}}" if width else number(row.value)
         for row, spread in zip(rows, spreads, strict=True)
     ]
+    return Column(_prefix(comparison) + comparison.measure.label.replace(" per ", "\nper "), cells)
 
 
 def _status(row: Row, mark: str, row_count: int) -> str:
@@ -101,7 +119,7 @@ def _status(row: Row, mark: str, row_count: int) -> str:
     return f"{row.status}, baseline" if row.is_baseline and row_count > 1 else row.status
 
 
-def _quality_column(rows: list[Row]) -> Column:
+def _quality_column(rows: Sequence[Row]) -> Column:
     checks = [row.quality for row in rows]
     usual = Counter((check.name, check.where) for check in checks if check).most_common(1)
     name, where = usual[0][0] if usual else ("quality", "")
@@ -114,7 +132,7 @@ def _quality_column(rows: list[Row]) -> Column:
     return Column(name, cells)
 
 
-def _memory_column(rows: list[Row], prefix: str) -> Column:
+def _memory_column(rows: Sequence[Row], prefix: str) -> Column:
     kinds = {row.memory.kind for row in rows if row.memory}
     cells = [
         f"{row.memory.peak_mib:,.0f}{f' {row.memory.kind}' if len(kinds) > 1 else ''}"
@@ -126,9 +144,9 @@ def _memory_column(rows: list[Row], prefix: str) -> Column:
     return Column(f"{prefix}peak MiB\n{_MEMORY_TITLES.get(kind, kind)}", cells)
 
 
-def _key(comparison: Comparison, repeats: int) -> str:
+def _key(comparison: Comparison, rows: Sequence[Row]) -> str:
     """How to read the table, for someone who has read nothing else."""
-    rows, measure = comparison.configurations, comparison.measure
+    measure, repeats = comparison.measure, max(len(row.ok_trials) for row in rows)
     if not repeats:
         return ""
     what = f"{measure.label}, {measure.better} is better"
@@ -181,8 +199,10 @@ def _remarks(comparison: Comparison) -> list[str]:
     remarks += passed_over
     if verdict.repeats_needed:
         remarks.append(
-            f"About {verdict.repeats_needed} repeats in all should settle it. Add rounds with "
-            "`knobsweep resume`, or sweep with repeats=auto."
+            f"About {verdict.repeats_needed} repeats in all should settle it: "
+            f"`knobsweep resume DIR --repeats {verdict.repeats_needed}`."
+            if any(trial.start for row in comparison.configurations for trial in row.trials)
+            else f"About {verdict.repeats_needed} runs of each should settle it."
         )
     return remarks
 

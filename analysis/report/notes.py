@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.fields import UNFINISHED
@@ -25,6 +25,12 @@ def notes(comparison: Comparison) -> list[str]:
     rows = comparison.configurations
     about_rows = ((row.name, text) for row in rows for text in _doubts(row))
     return [*_caveats(comparison), *_once_each(about_rows, len(rows))]
+
+
+def remarks_on(labelled: Sequence[tuple[str, Row]]) -> list[str]:
+    """The failures and doubts of rows from several comparisons."""
+    remarks = ((label, text) for label, row in labelled for text in (*_ends(row), *_doubts(row)))
+    return _once_each(remarks, len(labelled))
 
 
 def _once_each(remarks: Iterable[tuple[str, str]], everyone: int = 0) -> list[str]:

@@ -18,12 +18,16 @@ def phase_bars(case_set: CaseSet) -> Bars | None:
     return Bars(parts, seconds) if any(map(any, seconds.values())) else None
 
 
+def time_scale(bars: Bars) -> tuple[int, str]:
+    return (1000, "ms") if max(map(sum, bars.seconds.values())) < 10 else (1, "s")
+
+
 def phase_blocks(case_set: CaseSet) -> list[Block]:
     suffix = " (predicted)" if case_set.predicted else ""
     blocks: list[Block] = []
     if bars := phase_bars(case_set):
         totals = [sum(lengths) for lengths in bars.seconds.values()]
-        scale, unit = (1000, "ms") if max(totals) < 10 else (1, "s")
+        scale, unit = time_scale(bars)
         shares = [
             Column(part, [f"{s[index] / (sum(s) or 1):.1%}" for s in bars.seconds.values()])
             for index, part in enumerate(bars.parts)

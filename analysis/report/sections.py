@@ -1,6 +1,7 @@
 """The whole report as text blocks, in reading order: it ends in the verdict."""
 
 import shlex
+from collections.abc import Sequence
 
 from knobsweep.analysis.report.case_tables import case_blocks
 from knobsweep.analysis.report.cases import case_sets
@@ -12,34 +13,63 @@ from knobsweep.analysis.report.document import (
     Paragraph,
     Tone,
     table,
+    without_blanks,
 )
 from knobsweep.analysis.report.hardware import hardware_blocks
 from knobsweep.analysis.report.insights import insight_blocks
-from knobsweep.analysis.report.labels import titles, venue_labels
-from knobsweep.analysis.report.matrix import matrix_blocks, ratio_columns, verdict_blocks
+from knobsweep.analysis.report.labels import labelled_rows, titles, venue_labels
+from knobsweep.analysis.report.matrix import (
+    lone_blocks,
+    matrix_blocks,
+    ratio_columns,
+    verdict_blocks,
+)
 from knobsweep.analysis.report.model import Report
-from knobsweep.analysis.report.notes import failures, notes
+from knobsweep.analysis.report.notes import failures, notes, remarks_on
 from knobsweep.analysis.report.phases import phase_blocks
+from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.wording import counted, listed, number
 
 
-def report_blocks(report: Report) -> list[Block]:
+def report_blocks(report: Report, with_hints: bool = True) -> list[Block]:
     blocks = source_blocks(report)
     sets = case_sets(report.comparisons)
     for case_set in sets:
         if len(sets) > 1:
             blocks.append(Heading(f"Cases of {case_set.workload}"))
         blocks += [*case_blocks(case_set), *phase_blocks(case_set)]
-    if any(case_set.curves() for case_set in sets):
+    if with_hints and any(case_set.curves() for case_set in sets):
         folders = shlex.join(str(sweep.directory) for sweep in report.sweeps)
         blocks.append(Paragraph("To see the curves as plots:"))
         blocks.append(Paragraph(f"knobsweep report {folders} --html", "command"))
-    for title, comparison in zip(titles(report.comparisons), report.comparisons, strict=True):
+    blocks += comparison_blocks(report.comparisons)
+    return without_blanks([*blocks, *hardware_blocks(report.comparisons), *shift_blocks(report)])
+
+
+def comparison_blocks(comparisons: Sequence[Comparison]) -> list[Block]:
+    if are_lone(comparisons):
+        first = comparisons[0]
+        what = "Predicted, not measured" if first.predicted else "One configuration each"
+        remarks = remarks_on(labelled_rows(comparisons))
+        heading = Heading(f"{what}: {first.venue.workload}")
+        return [heading, *lone_blocks(comparisons), Bullets(remarks)]
+    blocks: list[Block] = []
+    for title, comparison in zip(titles(comparisons), comparisons, strict=True):
         blocks += [Heading(title), *matrix_blocks(comparison)]
         blocks += [Bullets(failures(comparison) + notes(comparison)), *insight_blocks(comparison)]
         blocks += verdict_blocks(comparison)
-    blocks += [*hardware_blocks(report.comparisons), *shift_blocks(report)]
-    return [block for block in blocks if block != Bullets([])]
+    return blocks
+
+
+def are_lone(comparisons: Sequence[Comparison]) -> bool:
+    """True for a sweep over hardware or models alone, which reads best as one table."""
+    kinds = {
+        (one.venue.workload, one.measure.label)
+        for one in comparisons
+        if one.configurations[0].value
+    }
+    is_single = all(len(one.configurations) == 1 and one.baseline for one in comparisons)
+    return len(comparisons) > 1 and is_single and len(kinds) == 1 and bool(comparisons[0].front)
 
 
 def source_blocks(report: Report) -> list[Block]:

@@ -149,7 +149,10 @@ class _Laid:
             line
             for part in column.title.split("\n")
             for line in textwrap.wrap(
-                printable(part), max(cell_width, 13), break_long_words=False, break_on_hyphens=False
+                printable(part),
+                max(cell_width, 28 if column.is_text else 13),
+                break_long_words=False,
+                break_on_hyphens=False,
             )
         ]
         self.width = max([cell_width, *map(cell_len, self.title)])
@@ -160,7 +163,8 @@ def _table_lines(table: Table, width: int) -> Iterator[Line]:
     names, *others = map(_Laid, table.columns)
     spare = width - sum(len(_GAP) + column.width for column in others)
     if names.width > spare:
-        names.width = spare if spare >= len(_GAP) else min(names.width, width // 2)
+        is_short = names.width <= width // 4
+        names.width = spare if spare >= len(_GAP) and not is_short else min(names.width, width // 2)
     parts: list[list[_Laid]] = [[names]]
     for column in others:
         used = sum(one.width + len(_GAP) for one in parts[-1])
@@ -173,8 +177,7 @@ def _table_lines(table: Table, width: int) -> Iterator[Line]:
         height = max(len(column.title) for column in columns)
         titles = [[""] * (height - len(column.title)) + column.title for column in columns]
         for cells in zip(*titles, strict=True):
-            name = cells[0] if cell_len(cells[0]) <= names.width else ""
-            yield from _row_lines((name, *cells[1:]), columns, _STYLES["heading"])
+            yield from _row_lines(cells, columns, _STYLES["heading"])
         rule = "─" * (sum(column.width + len(_GAP) for column in columns) - len(_GAP))
         yield [Segment(rule[:width], _STYLES["quiet"])]
         for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):

@@ -6,7 +6,6 @@ from collections import defaultdict
 from dataclasses import dataclass, replace
 
 from knobsweep.analysis.verdict.comparison import Comparison
-from knobsweep.analysis.verdict.fields import Block
 from knobsweep.analysis.verdict.intervals import Ratio, exponential
 from knobsweep.analysis.verdict.noise import Difference, Noise, mean
 from knobsweep.analysis.verdict.rows import Row
@@ -59,7 +58,7 @@ def steps_to_front(comparison: Comparison) -> list[Step]:
             before.name,
             after.name,
             changes(before.settings, after.settings),
-            comparison.judge.family.ratio(noise.difference(after.log_speeds, before.log_speeds)),
+            comparison.judge.family.ratio(noise.difference(after, before)),
         )
         for before, after in itertools.pairwise(path)
     ]
@@ -103,8 +102,5 @@ def _average_gain(
         return None
     blocks = sorted(rounds)
     gaps = [[row.log_speeds[b] - partner.log_speeds[b] for b in blocks] for row, partner in pairs]
-    by_round: dict[Block, float] = dict(
-        zip(blocks, map(mean, zip(*gaps, strict=True)), strict=True)
-    )
-    gain = noise.difference(by_round, dict.fromkeys(blocks, 0.0), averaged=len(pairs))
+    gain = noise.average([mean(in_round) for in_round in zip(*gaps, strict=True)], len(pairs))
     return gain, [mean(gap) for gap in gaps]

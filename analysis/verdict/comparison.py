@@ -15,7 +15,7 @@ from knobsweep.analysis.verdict.gates import apply_gates, changed_keys, find_unf
 from knobsweep.analysis.verdict.intervals import Family, Ratio
 from knobsweep.analysis.verdict.measure import STEP_SIZE_KEY, Measure, choose_measure
 from knobsweep.analysis.verdict.noise import Noise
-from knobsweep.analysis.verdict.quality import check_quality, own_quality
+from knobsweep.analysis.verdict.quality import baseline_quality, check_quality, own_quality
 from knobsweep.analysis.verdict.rows import Row, measure_row
 from knobsweep.analysis.verdict.settings import swept_settings
 from knobsweep.base.errors import UserError, suggest
@@ -74,9 +74,11 @@ def _compare_field(field: Field, new_rules: Mapping[str, Any]) -> Comparison:
     rules = _rules(rows[0], new_rules)
     rivals = sum(1 for row in rows if row.log_speeds and not row.is_baseline)
     family = Family(rules.confidence, rivals, field.sequential)
-    judge = Judge(rules, family, Noise(row.log_speeds for row in rows))
+    judge = Judge(rules, family, Noise({row: row.log_speeds for row in rows}))
     for row in rows:
         _set_against(row, baseline, measure, judge, _rules(row, new_rules))
+    if baseline:
+        baseline.quality = baseline_quality(row.quality for row in rows) or baseline.quality
     mark_frontier(rows, rules.quality_tolerance)
     verdict = judge.decide(rows, baseline, field.baseline_name)
     return Comparison(field.venue, measure, rows, baseline, judge, verdict)
@@ -107,6 +109,6 @@ def _set_against(
         if row.log_speeds and baseline.log_speeds:
             unfairness = find_unfairness(row, baseline, measure)
             if not unfairness:
-                row.gain = judge.noise.difference(row.log_speeds, baseline.log_speeds)
+                row.gain = judge.noise.difference(row, baseline)
                 row.speedup = judge.family.ratio(row.gain)
     apply_gates(row, unfairness, measure, rules)

@@ -90,7 +90,7 @@ def curve_of(summary: Summary, axis: Axis) -> Curve | None:
     return Curve(
         name=source.name,
         better=curve.better if curve else "lower",
-        held_out=curve.held_out if curve else True,
+        held_out=source.held_out,
         positions=[position for position, _ in placed],
         values=[value for _, value in placed],
         target=place(point.step, point.tokens) if point else None,

@@ -86,7 +86,7 @@ class Judge:
         measured = sorted((row for row in rows if row.log_speeds), key=lambda r: -len(r.log_speeds))
         holder = measured[0] if measured else None
         for row in measured[1:]:
-            if holder and self.noise.difference(row.log_speeds, holder.log_speeds).mean > 0:
+            if holder and self.noise.difference(row, holder).mean > 0:
                 holder = row
         return holder
 
@@ -94,7 +94,7 @@ class Judge:
         """The most by which `row` may in truth be ahead of `leader`, as a logarithm."""
         if not row.log_speeds:
             return math.inf
-        gap = self.noise.difference(row.log_speeds, leader.log_speeds)
+        gap = self.noise.difference(row, leader)
         return gap.mean + gap.reach((1 - self.rules.confidence) / max(self.family.size, 1))
 
     def _ties(self, leader: Row, rows: Sequence[Row]) -> list[str]:
@@ -165,7 +165,7 @@ def _obstacle(rows: Sequence[Row], baseline: Row | None, baseline_name: str) -> 
     if len(rows) == 1:
         return "There is one configuration, and nothing to compare it with."
     if not baseline.log_speeds:
-        state = baseline.status
+        state: str = baseline.status
         if state == "ok":
             state = "its device was shared" if baseline.value else "it reports no rate"
         if state in ("pending", "running"):

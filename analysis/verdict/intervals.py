@@ -49,7 +49,7 @@ class Family:
         """The ratio that a difference of logarithms stands for."""
         if logs.error is None:
             return Ratio(exponential(logs.mean))
-        reach = logs.reach(self.tail(logs.repeats))
+        reach = logs.error * self._quantile(logs.degrees, logs.repeats)
         return Ratio(*(exponential(logs.mean + side * reach) for side in (0, -1, 1)))
 
     def repeats_to_resolve(self, seen: Difference, gap: float) -> int | None:
@@ -59,11 +59,15 @@ class Family:
         repeats = seen.repeats + 1
         while repeats <= MAX_REPEATS_ESTIMATE:
             degrees = seen.degrees * (repeats - 1) / (seen.repeats - 1)
-            width = t_quantile(degrees, self.tail(repeats)) + t_quantile(degrees, MISS_CHANCE)
+            width = self._quantile(degrees, repeats) + t_quantile(degrees, MISS_CHANCE)
             if width * seen.error * math.sqrt(seen.repeats / repeats) <= gap:
                 return repeats
             repeats += max(1, repeats // 10)
         return None
+
+    def _quantile(self, degrees: float, repeats: int) -> float:
+        # With few repeats unequal noise goes unseen, so a claim borrows only so much from others.
+        return t_quantile(min(degrees, 3 * (repeats - 1) ** 2), self.tail(repeats))
 
 
 def exponential(logarithm: float) -> float:

@@ -1,6 +1,7 @@
 """Quality against the baseline's, after the same amount of data and with the same seeds."""
 
-from collections.abc import Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -28,6 +29,8 @@ class QualityCheck:
     # As shares of the baseline's value. Above 0 is worse, whichever way the metric runs.
     worse_by: float | None = None
     worse_by_at_most: float | None = None
+    # The baseline's value at the same position.
+    baseline_value: float | None = None
 
     @property
     def where(self) -> str:
@@ -70,6 +73,18 @@ def own_quality(curves: Curves) -> QualityCheck | None:
     return None
 
 
+def baseline_quality(checks: Iterable[QualityCheck | None]) -> QualityCheck | None:
+    """The baseline's quality where most of the others were set against it."""
+    met = [check for check in checks if check and check.baseline_value is not None]
+    counts = Counter(check.where for check in met)
+    usual = max(met, key=lambda check: counts[check.where], default=None)
+    if usual is None or usual.baseline_value is None:
+        return None
+    return QualityCheck(
+        usual.name, usual.better, usual.baseline_value, usual.position, usual.axis, usual.held_out
+    )
+
+
 def check_quality(
     curves: Curves, baseline: Curves, rules: VerdictRules, same_steps: bool = True
 ) -> QualityCheck | None:
@@ -89,8 +104,10 @@ def check_quality(
         {block: mean([curve.at(one) for one in positions]) for block, curve in side.items()}
         for side in (ours, theirs)
     )
-    value = mean([curve.at(position) for curve in ours.values()])
-    check = _reading(every[0], value, position, axis)
+    value, baseline_value = (
+        mean([curve.at(position) for curve in side.values()]) for side in (ours, theirs)
+    )
+    check = replace(_reading(every[0], value, position, axis), baseline_value=baseline_value)
     return _judged(check, ours_read, theirs_read, rules)
 
 
@@ -124,7 +141,7 @@ def _judged(
     sides = [{block: value / scale for block, value in side.items()} for side in (ours, theirs)]
     # Not pooled with other configurations: one that shares the baseline's arithmetic follows it
     # seed for seed, and says nothing of the noise of one that does not.
-    loss = Noise(sides).difference(*sides)
+    loss = Noise(dict(enumerate(sides))).difference(0, 1)
     reach = loss.reach(1 - rules.confidence)
     outcome: Literal["within", "doubtful", "worse"] = "within"
     if round(loss.mean, 12) > rules.quality_tolerance:

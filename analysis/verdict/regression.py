@@ -9,7 +9,8 @@ import msgspec
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.fields import Venue
 from knobsweep.analysis.verdict.intervals import Family, Ratio
-from knobsweep.analysis.verdict.noise import Noise, Series
+from knobsweep.analysis.verdict.noise import Noise
+from knobsweep.analysis.verdict.pool import Series
 from knobsweep.analysis.verdict.quality import Curves, check_quality
 from knobsweep.analysis.verdict.rows import Row
 from knobsweep.base.errors import UserError
@@ -45,7 +46,7 @@ def find_shifts(new: Sequence[Comparison], old: Sequence[Comparison]) -> list[Sh
         family = Family(comparison.rules.confidence, count)
         sides = [(0, row) for row, _ in namesakes.values()]
         sides += [(1, row) for row in comparison.configurations]
-        noise = Noise(_apart(row, side) for side, row in sides)
+        noise = Noise({row: _apart(row, side) for side, row in sides})
         for row in comparison.configurations:
             if row.name in namesakes:
                 shifts.append(_shift(row, comparison, *namesakes[row.name], family, noise))
@@ -92,7 +93,7 @@ def _shift(
         return shift("untested", "one side has no usable trial")
     if new.measure.label != old.measure.label:
         return shift("untested", f"it has {new.measure.label} and had {old.measure.label}")
-    speedup = family.ratio(noise.difference(_apart(row, 1), _apart(old_row, 0)))
+    speedup = family.ratio(noise.difference(row, old_row))
     # Many configurations are tested at once, so each test takes its share of the error.
     rules = msgspec.structs.replace(new.rules, confidence=1 - family.tail(1))
     quality = check_quality(*_by_seed(row, old_row), rules)

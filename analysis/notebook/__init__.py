@@ -1,0 +1,1 @@
+"""Sweeps as pandas frames and matplotlib plots."""

@@ -1,0 +1,136 @@
+"""Tidy frames of trials, steps and cases. Unknown is missing, never 0."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import msgspec
+import numpy as np
+import pandas as pd
+
+from knobsweep.analysis.logs import StepSeries
+from knobsweep.analysis.records import Usage
+from knobsweep.analysis.report.export import Record
+from knobsweep.analysis.report.model import Report
+from knobsweep.analysis.sources import steps_of
+from knobsweep.analysis.store import Trial
+from knobsweep.analysis.verdict.settings import trial_settings, varying
+from knobsweep.base.protocol import Case
+
+_KEYS = ["configuration", "round", "hardware", "model", "workload", "device", "sweep", "predicted"]
+_SUMMARY_NUMBERS = [
+    *("steps", "last_step", "tokens_per_s", "sustained_tokens_per_s", "samples_per_s"),
+    *("sustained_samples_per_s", "step_time_s", "sustained_step_time_s", "tokens_per_step"),
+    "peak_memory_mib",
+]
+_SUMMARY_WORDS = ["peak_memory_kind", "throughput_scope", "reason"]
+_QUALITY = {
+    "quality": "value",
+    "quality_name": "name",
+    "quality_step": "step",
+    "quality_tokens": "tokens",
+}
+_OTHER_NUMBERS = ["quality", "quality_step", "quality_tokens", "seed", "duration_s"]
+_USAGE_NUMBERS = [name for name in Usage.__struct_fields__ if name != "shared_device"]
+_RESULTS = ["status", *_SUMMARY_NUMBERS, *_QUALITY, *_SUMMARY_WORDS, *Usage.__struct_fields__]
+_ORIGIN = ["seed", "duration_s", "host", "started_at", "git_commit", "path"]
+
+
+def trials_frame(report: Report) -> pd.DataFrame:
+    """One row for each trial, with every key of its config."""
+    listed = list(_trials(report))
+    records = [keys | _results(trial) for keys, _, trial in listed]
+    frame = pd.DataFrame(records, columns=[*_KEYS, *_RESULTS, *_ORIGIN])
+    numbers = [*_SUMMARY_NUMBERS, *_OTHER_NUMBERS, *_USAGE_NUMBERS]
+    frame[numbers] = frame[numbers].apply(pd.to_numeric)
+    facts = [{f"facts.{k}": v for k, v in trial.summary.facts.items()} for *_, trial in listed]
+    return _joined(_joined(frame, facts), [settings for _, settings, _ in listed])
+
+
+def steps_frame(report: Report) -> pd.DataFrame:
+    """One row for each logged step, with the keys that differ between configurations."""
+    listed = list(_trials(report))
+    series = [steps_of(trial) for *_, trial in listed]
+    columns = [one.columns() for one in [StepSeries(), *series]]
+    frame = pd.DataFrame(
+        {name: np.concatenate([one[name] for one in columns]) for name in columns[0]}
+    )
+    lengths = [len(one) for one in series]
+    first_steady = [
+        trial.summary.first_steady_step or _after_warmup(trial, one)
+        for (*_, trial), one in zip(listed, series, strict=True)
+    ]
+    frame["step"] = frame["step"].astype("int64")
+    frame["is_warmup"] = frame["step"] < np.repeat(first_steady, lengths)
+    return _labelled(frame, listed, lengths)
+
+
+def cases_frame(report: Report) -> pd.DataFrame:
+    """One row for each case of each trial."""
+    listed = list(_trials(report))
+    cases = [msgspec.structs.asdict(case) for *_, trial in listed for case in trial.summary.cases]
+    frame = pd.DataFrame(cases, columns=list(Case.__struct_fields__))
+    frame = frame.astype({"value": float, "spread": float, "x": float})
+    return _labelled(frame, listed, [len(trial.summary.cases) for *_, trial in listed])
+
+
+_Listed = tuple[Record, dict[str, Any], Trial]
+
+
+def _trials(report: Report) -> Iterator[_Listed]:
+    """Each trial behind its keys and its settings."""
+    folders = {id(trial): str(one.directory) for one in report.sweeps for trial in one.trials}
+    for comparison in report.comparisons:
+        venue = comparison.venue
+        for row in comparison.configurations:
+            settings = {
+                # A tuple can be grouped by, and a list cannot.
+                key: tuple(value) if isinstance(value, list) else value
+                for key, value in trial_settings(row.configuration).items()
+            }
+            for trial in row.trials:
+                values = (
+                    row.name,
+                    trial.round,
+                    *venue[:4],
+                    folders[id(trial)],
+                    comparison.predicted,
+                )
+                yield dict(zip(_KEYS, values, strict=True)), settings, trial
+
+
+def _results(trial: Trial) -> Record:
+    summary, start, result = trial.summary, trial.start, trial.result
+    record = {
+        name: getattr(summary, name) for name in ["status", *_SUMMARY_NUMBERS, *_SUMMARY_WORDS]
+    }
+    if summary.quality:
+        record |= {column: getattr(summary.quality, name) for column, name in _QUALITY.items()}
+    if start:
+        record |= {
+            name: getattr(start, name) for name in ("seed", "host", "started_at", "git_commit")
+        }
+    if result:
+        record |= msgspec.structs.asdict(result.usage) | {"duration_s": result.duration_s}
+    return record | {"path": trial.directory and str(trial.directory)}
+
+
+def _after_warmup(trial: Trial, series: StepSeries) -> float:
+    """For a running trial, whose summary is not yet made."""
+    return series.step[0] + trial.configuration.log.warmup_steps if len(series) else 0
+
+
+def _labelled(frame: pd.DataFrame, listed: list[_Listed], lengths: list[int]) -> pd.DataFrame:
+    """`frame`, whose rows come `lengths` at a time from the trials, with their keys."""
+    swept = varying([settings for _, settings, _ in listed])
+    keys = pd.DataFrame([keys for keys, _, _ in listed], columns=_KEYS)
+    chosen = [{key: settings.get(key) for key in swept} for _, settings, _ in listed]
+    labels = _joined(keys, chosen, taken=list(frame.columns))
+    labels = labels.loc[labels.index.repeat(lengths)].reset_index(drop=True)
+    return pd.concat([labels[_KEYS], frame, labels.drop(columns=_KEYS)], axis=1)
+
+
+def _joined(frame: pd.DataFrame, records: list[Record], taken: Sequence[str] = ()) -> pd.DataFrame:
+    """A config key with the name of one of our columns gets the prefix `config.`."""
+    extra = pd.DataFrame(records, index=frame.index)
+    clashes = {name: f"config.{name}" for name in [*frame.columns, *taken]}
+    return pd.concat([frame, extra.rename(columns=clashes)], axis=1)

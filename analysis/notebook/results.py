@@ -1,0 +1,191 @@
+"""`load`: sweeps and logs as an object for notebooks. docs/notebooks.md is its manual."""
+
+import functools
+import io
+import os
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+
+from knobsweep.analysis.notebook.frames import cases_frame, steps_frame, trials_frame
+from knobsweep.analysis.plots.cases import plot_curve, plot_phases
+from knobsweep.analysis.plots.ranking import plot_frontier, plot_memory, plot_speedups
+from knobsweep.analysis.plots.style import HEIGHT_INCHES, WIDTH_INCHES, fitting_height
+from knobsweep.analysis.plots.training import plot_quality, plot_rates
+from knobsweep.analysis.report import Report, build_report, print_report
+from knobsweep.analysis.report.cases import CaseSet, case_sets
+from knobsweep.analysis.report.export import matrix_records
+from knobsweep.analysis.report.html import html_fragment
+from knobsweep.analysis.report.labels import titles
+from knobsweep.analysis.report.page import report_page
+from knobsweep.analysis.report.sections import report_blocks
+from knobsweep.analysis.sources import open_sources
+from knobsweep.analysis.summary import LogOptions
+from knobsweep.analysis.verdict.comparison import Comparison
+from knobsweep.analysis.verdict.decision import Verdict
+from knobsweep.analysis.verdict.fields import Venue
+from knobsweep.base.atomic import write_atomic
+from knobsweep.base.errors import UserError, suggest
+from knobsweep.base.typed import convert
+
+Source = str | os.PathLike[str]
+_MATRIX_NUMBERS = (
+    *("value", "spread", "tokens_per_s", "speedup", "speedup_low", "speedup_high"),
+    *("peak_memory_mib", "quality", "quality_at", "quality_worse_by"),
+)
+
+
+def load(
+    *sources: Source | Iterable[Source],
+    baseline: str | None = None,
+    log: Mapping[str, Any] | None = None,
+    **rules: float | None,
+) -> "Results":
+    """Read sweeps, Hydra multirun folders or plain logs, as they are at this moment.
+
+    `baseline` names a configuration, `rules` are `verdict` keys such as `margin=0.05`, and `log`
+    holds `workload.log` keys for plain logs. Raises UserError, with the remedy, on bad input.
+    """
+    paths = [
+        path
+        for source in sources
+        for path in ([source] if isinstance(source, str | os.PathLike) else source)
+    ]
+    if not paths:
+        raise UserError('Name a sweep\'s folder or some logs: load("multirun/DATE/TIME").')
+    sweeps = open_sources(paths, convert(dict(log or {}), LogOptions, "log"))
+    return Results(build_report(sweeps, baseline=baseline, rules=rules))
+
+
+class Results:
+    """What `load` returns. Each plot draws on `ax`, or on a new figure, and returns the axes."""
+
+    def __init__(self, report: Report) -> None:
+        self._report = report
+
+    @functools.cached_property
+    def trials(self) -> pd.DataFrame:
+        """One row for each trial, with the config as columns."""
+        return trials_frame(self._report)
+
+    @functools.cached_property
+    def steps(self) -> pd.DataFrame:
+        """One row for each logged step, with the swept keys as columns. Read on first use."""
+        return steps_frame(self._report)
+
+    @functools.cached_property
+    def cases(self) -> pd.DataFrame:
+        """One row for each named case of each trial."""
+        return cases_frame(self._report)
+
+    def matrix(self) -> pd.DataFrame:
+        """One row for each configuration of each comparison: the columns of matrix.csv."""
+        frame = pd.DataFrame(matrix_records(self._report))
+        return frame.astype(dict.fromkeys(_MATRIX_NUMBERS, float))
+
+    def verdict(self) -> Verdict:
+        """Of the one comparison. Where there are several, `select` one first."""
+        return self._comparison().verdict
+
+    def select(self, **venue: str) -> "Results":
+        """The comparisons with this `hardware`, `model`, `workload`, `device` or `data`."""
+        kept = self._report.comparisons
+        for key, value in venue.items():
+            if key not in Venue._fields:
+                raise UserError(f"Cannot select by {key}. {suggest(key, Venue._fields)}")
+            known = {getattr(one.venue, key) for one in kept} - {None}
+            if value not in known:
+                raise UserError(f"No comparison has {key}={value}. {suggest(str(value), known)}")
+            kept = [one for one in kept if getattr(one.venue, key) == value]
+        return Results(replace(self._report, comparisons=kept))
+
+    def plot_speedups(self, ax: Axes | None = None) -> Axes:
+        """Speed-ups over the baseline, with their intervals."""
+        return _plot(partial(plot_speedups, self._comparison()), ax, "speed-ups")
+
+    def plot_rates(self, ax: Axes | None = None) -> Axes:
+        """The rate over steps, with the warm-up shaded."""
+        return _plot(partial(plot_rates, self._comparison()), ax, "steps")
+
+    def plot_quality(self, ax: Axes | None = None) -> Axes:
+        """Quality over tokens."""
+        return _plot(partial(plot_quality, self._comparison()), ax, "quality")
+
+    def plot_memory(self, ax: Axes | None = None) -> Axes:
+        """Peak memory, against the limit."""
+        return _plot(partial(plot_memory, self._comparison()), ax, "memory figures")
+
+    def plot_frontier(self, ax: Axes | None = None) -> Axes:
+        """Speed against quality, with the unbeaten configurations filled."""
+        return _plot(partial(plot_frontier, self._comparison()), ax, "quality or memory figures")
+
+    def plot_phases(self, ax: Axes | None = None) -> Axes:
+        """The phases of a step as stacked bars."""
+        return _plot(partial(plot_phases, self._case_set()), ax, "phases")
+
+    def plot_curves(
+        self, metric: str | None = None, section: str | None = None, ax: Axes | None = None
+    ) -> Axes:
+        """The cases that have an x. Name the metric, and the section, where there is a choice."""
+        case_set = self._case_set()
+        curves = case_set.curves()
+        chosen = [
+            curve
+            for curve in curves
+            if metric in (None, curve.metric) and section in (None, curve.section)
+        ]
+        if len(chosen) != 1:
+            choices = "; ".join(f"metric={one.metric!r}, section={one.section!r}" for one in curves)
+            raise UserError(
+                f"Choose one curve from: {choices}." if curves else "There are no curves."
+            )
+        return _plot(partial(plot_curve, case_set, chosen[0]), ax, "curves")
+
+    def to_html(self, path: Source) -> Path:
+        """Write the page of `knobsweep report --html`."""
+        write_atomic(Path(path), report_page(self._report).encode())
+        return Path(path)
+
+    def __repr__(self) -> str:
+        text = io.StringIO()
+        print_report(self._report, text)
+        return text.getvalue().rstrip()
+
+    def _repr_html_(self) -> str:
+        return html_fragment(report_blocks(self._report, with_hints=False))
+
+    def _comparison(self) -> Comparison:
+        comparisons = self._report.comparisons
+        if len(comparisons) > 1:
+            raise UserError(
+                f"There are {len(comparisons)} comparisons ({'; '.join(titles(comparisons))}). "
+                f'Choose one first, as in .select(hardware="{comparisons[0].venue.hardware}").'
+            )
+        return comparisons[0]
+
+    def _case_set(self) -> CaseSet:
+        sets = case_sets(self._report.comparisons)
+        if len(sets) > 1:
+            raise UserError(f'Choose a workload first: .select(workload="{sets[0].workload}").')
+        return sets[0] if sets else CaseSet("", False, [])
+
+
+def _plot(draw: Callable[[Axes], bool], ax: Axes | None, what: str) -> Axes:
+    figure = None
+    if ax is None:
+        # Imported late: pyplot chooses a backend, which callers with their own axes may not want.
+        from matplotlib import pyplot
+
+        figure, ax = pyplot.subplots(figsize=(WIDTH_INCHES, HEIGHT_INCHES), layout="constrained")
+    if not draw(ax):
+        # A running sweep may have nothing yet, and that should not stop a notebook.
+        ax.text(0.5, 0.5, f"No {what} to show", ha="center", transform=ax.transAxes)
+        ax.set_axis_off()
+    elif figure:
+        figure.set_figheight(fitting_height(ax))
+    return ax

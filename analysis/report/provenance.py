@@ -1,0 +1,52 @@
+"""Where a report's figures came from, and under which rules they were judged."""
+
+import shlex
+
+from knobsweep import __version__
+from knobsweep.analysis.report.document import Block, Column, Heading, Paragraph, Table
+from knobsweep.analysis.report.model import Report
+from knobsweep.analysis.store import StoredSweep
+from knobsweep.analysis.verdict.wording import listed, percent
+
+
+def provenance_blocks(report: Report) -> list[Block]:
+    rules = dict.fromkeys(
+        f"confidence {percent(one.confidence)}, margin {percent(one.margin)}, "
+        f"quality tolerance {percent(one.quality_tolerance)}"
+        for one in (comparison.rules for comparison in report.comparisons)
+    )
+    closing = Paragraph(f"Judged by knobsweep {__version__}: {'; '.join(rules)}.", "quiet")
+    return [Heading("Provenance"), *map(_facts, report.sweeps), closing]
+
+
+def _facts(sweep: StoredSweep) -> Table:
+    plan = sweep.plan
+    starts = [trial.start for trial in sweep.trials if trial.start]
+    facts = {
+        "folder": [str(sweep.directory)],
+        "command": [shlex.join(["knobsweep", *plan.argv])] if plan.argv else [],
+        "created": [plan.created_at],
+        "trials": [f"{len(sweep.trials):,}"],
+        "rounds": [f"{len(sweep.rounds)} (repeats={plan.repeats}, seed={plan.seed})"]
+        * bool(starts),
+        "device": [f"{s.device.count} × {s.device.name}" for s in starts if s.device],
+        "host": [start.host for start in starts],
+        "git commit": [
+            start.git_commit + (" with changes" if start.git_dirty else "")
+            for start in starts
+            if start.git_commit
+        ],
+    }
+    for start in starts:
+        for name, version in start.versions.items():
+            facts.setdefault(f"{name} version", []).append(version)
+    for trial in sweep.trials:
+        facts.setdefault("log format", []).append(trial.summary.format or "")
+        for name, value in trial.summary.facts.items():
+            facts.setdefault(f"reported {name}", []).append(str(value))
+    known = {
+        name: listed(distinct)
+        for name, values in facts.items()
+        if (distinct := list(dict.fromkeys(filter(None, values))))
+    }
+    return Table([Column("", list(known), True), Column("", list(known.values()), True)])
