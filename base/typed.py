@@ -53,6 +53,9 @@ def _as_meant(value: Any, info: inspect.Type, where: str) -> Any:
         return _as_meant(value, info.type, where)
     if isinstance(info, inspect.UnionType):
         options = [option for option in info.types if not isinstance(option, inspect.NoneType)]
+        if len(options) > 1 and isinstance(value, str) and not value.isdecimal():
+            # As in `repeats`: a number, or one of a few words.
+            options = [o for o in options if isinstance(o, inspect.LiteralType)] or options
         return value if value is None or len(options) > 1 else _as_meant(value, options[0], where)
     if isinstance(info, inspect.BoolType):
         return value if as_boolean(value) is None else as_boolean(value)

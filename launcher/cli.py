@@ -4,7 +4,7 @@ import importlib
 import os
 import sys
 
-from knobsweep.base.errors import UserError
+from knobsweep.base.errors import UserError, suggest
 
 SUBCOMMANDS = (
     "summarize",
@@ -25,6 +25,10 @@ def main(argv: list[str] | None = None) -> int:
     if arguments and arguments[0] in SUBCOMMANDS:
         name, *arguments = arguments
     try:
+        if name == "sweep" and arguments and arguments[0].isalpha():
+            raise UserError(
+                f"There is no command '{arguments[0]}'. {suggest(arguments[0], SUBCOMMANDS)}"
+            )
         # Imported by name, so that no command pays for another's libraries.
         command = importlib.import_module(f"knobsweep.launcher.commands.{name}")
         exit_code: int = command.main(arguments)

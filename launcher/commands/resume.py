@@ -7,8 +7,7 @@ from pathlib import Path
 from knobsweep.analysis.store import StoredSweep, read_sweep
 from knobsweep.base.errors import UserError
 from knobsweep.launcher.config.grid import require_within_limit
-from knobsweep.launcher.config.schema import typed_config
-from knobsweep.launcher.plan.fingerprint import code_fingerprints
+from knobsweep.launcher.plan.fingerprint import warn_of_changed_code
 from knobsweep.launcher.plan.rounds import make_round, store_round
 from knobsweep.launcher.plan.secrets import require_secrets
 from knobsweep.launcher.run.batch import missing_batches
@@ -56,14 +55,6 @@ def _check(sweep: StoredSweep, repeats: int | None, retry_failed: bool, detach: 
     if not due:
         print("Nothing is missing.", file=sys.stderr)
         return
-    if detach and not all(typed_config(each.config).slurm for each in due):
-        raise UserError("--detach needs Slurm hardware. On this machine, use tmux or nohup.")
-    require_hardware(due)
+    require_hardware(due, detach)
     require_secrets(plan)
-    for cwd, fingerprint in code_fingerprints(plan.configurations).items():
-        if fingerprint != plan.code.get(cwd):
-            print(
-                f"Warning: the trainer's code in {cwd} has changed since this sweep began. New "
-                "trials may not be comparable with the old ones.",
-                file=sys.stderr,
-            )
+    warn_of_changed_code(plan)

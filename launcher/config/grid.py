@@ -60,7 +60,7 @@ class Grid:
         referenced = interpolation.referenced_keys(composition.values)
         values = interpolation.resolve(composition.values, composition.options)
         folders = [select(values, key) for key in _HYDRA_KEYS[:2]]
-        folder = next(filter(None, folders if self.multirun else reversed(folders)), None)
+        folders = [str(each) for each in folders if each is not None]
         values.pop("hydra", None)
         added = [choice.key.split(".") for choice in choices if choice.line.startswith("+")]
         users_keys = referenced | {".".join(parts[:end]) for parts in added for end in (1, 2)}
@@ -73,7 +73,8 @@ class Grid:
             values=values,
             config=typed_config(values, users_keys),
             referenced=referenced,
-            folder=None if folder is None else str(folder),
+            # Either key will do; with both, the one that Hydra would use.
+            folder=folders[0 if self.multirun else -1] if folders else None,
         )
 
     def globbed_built_ins(self, choices: list[Choice]) -> list[Choice]:

@@ -34,7 +34,7 @@ def propose(grid: Grid, argv: list[str]) -> Proposal:
     warnings = list(grid.warnings)
     frozen = _freeze_all(grid, warnings)
     first = frozen[0][0]
-    _require_sense([point.config for point, _ in frozen], grid.multirun)
+    _require_sense(first.config, grid.multirun)
     configurations = _identify(frozen)
     plan = Plan(
         created_at=datetime.now().astimezone().isoformat(),
@@ -100,10 +100,7 @@ def _refuse(config: Config, warnings: list[str], problem: str) -> None:
     warnings.append(problem)
 
 
-def _require_sense(configs: list[Config], multirun: bool) -> None:
-    first = configs[0]
-    if first.detach and not all(config.slurm for config in configs):
-        raise UserError("detach=true needs Slurm hardware. On this machine, use tmux or nohup.")
+def _require_sense(first: Config, multirun: bool) -> None:
     if first.detach and first.repeats == "auto":
         raise UserError(
             "repeats=auto decides after each round, so it needs its driver. Drop detach=true, or "

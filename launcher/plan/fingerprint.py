@@ -1,10 +1,11 @@
 """Notices when a trainer's code has changed since its sweep was planned."""
 
 import hashlib
+import sys
 from pathlib import Path
 
 from knobsweep import __version__
-from knobsweep.analysis.records import Configuration
+from knobsweep.analysis.records import Configuration, Plan
 from knobsweep.launcher.git import git
 from knobsweep.launcher.plan.launch import script_of
 
@@ -18,6 +19,16 @@ def code_fingerprints(configurations: list[Configuration]) -> dict[str, str]:
         if launch.command and launch.revision is None:
             scripts.setdefault(launch.cwd, set()).add(script_of(launch) or launch.command[0])
     return {cwd: _fingerprint(cwd, names) for cwd, names in scripts.items()}
+
+
+def warn_of_changed_code(plan: Plan) -> None:
+    for cwd, fingerprint in code_fingerprints(plan.configurations).items():
+        if fingerprint != plan.code.get(cwd):
+            print(
+                f"Warning: the trainer's code in {cwd} has changed since this sweep began, so a "
+                "new run may not be comparable with its trials.",
+                file=sys.stderr,
+            )
 
 
 def _fingerprint(cwd: str, scripts: set[str]) -> str:

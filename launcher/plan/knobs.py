@@ -107,10 +107,12 @@ def _translate(name: str, value: Any, table: dict[Any, Any]) -> Any:
 def _pattern(name: str, template: str, value: Any) -> str:
     if isinstance(value, bool):
         spelling = "(?i:true|on|yes|1)" if value else "(?i:false|off|no|0)"
+    elif isinstance(value, int):
+        spelling = rf"(?:{value}|{value:,})(?:\.0+)?"
     else:
         spelling = re.escape(as_text(value)).replace(",", ", ?")
     # Bounded on both sides, so that 160 or 1.6 does not confirm 16.
-    pattern = template.replace("{value}", rf"(?<![\w.]){spelling}(?!\w|\.\d)")
+    pattern = template.replace("{value}", rf"(?<![\w.]){spelling}(?!\w|[.,]\d)")
     try:
         re.compile(pattern)
     except re.error as error:

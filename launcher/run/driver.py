@@ -10,6 +10,7 @@ from pathlib import Path
 
 from knobsweep.analysis.records import Configuration, Plan
 from knobsweep.analysis.store import StoredSweep, read_sweep
+from knobsweep.base.errors import UserError
 from knobsweep.launcher.config.schema import typed_config
 from knobsweep.launcher.plan.folder import claim_folder, store_plan
 from knobsweep.launcher.plan.rounds import make_round, store_round
@@ -32,18 +33,20 @@ class Options:
     as_json: bool = False
 
 
-def require_hardware(configurations: list[Configuration]) -> None:
+def require_hardware(configurations: list[Configuration], detach: bool) -> None:
     """Refuse at once what could not run here."""
     for each in {placement(each): each for each in configurations}.values():
         config = typed_config(each.config)
         if config.slurm:
             require_slurm(each.hardware)
+        elif detach:
+            raise UserError("Only Slurm jobs can be detached. On this machine, use tmux or nohup.")
         else:
             local_slots(config, each.spec.device, each.hardware)
 
 
 def start_sweep(plan: Plan, folder: str | None, options: Options) -> int:
-    require_hardware(plan.configurations)
+    require_hardware(plan.configurations, options.detach)
     sweep_dir = claim_folder(folder)
 
     def prepare() -> None:

@@ -1,6 +1,8 @@
 """Turns batches into job arrays, through submitit."""
 
+import contextlib
 import hashlib
+import io
 import math
 import shlex
 import sys
@@ -126,7 +128,8 @@ def _submit_array(sweep_dir: Path, parameters: dict[str, Any], array: list[Batch
     executor = submitit.SlurmExecutor(sweep_dir.absolute() / "slurm", python=python)
     executor.update_parameters(**parameters)
     try:
-        with submitit.helpers.clean_env():
+        # submitit echoes what sbatch says, and the refusal has it already.
+        with submitit.helpers.clean_env(), contextlib.redirect_stderr(io.StringIO()):
             jobs = executor.map_array(
                 run_job,
                 [str(sweep_dir.absolute())] * len(array),

@@ -1,0 +1,111 @@
+"""`knobsweep init -- COMMAND`: writes a config for your own trainer, and tries it briefly."""
+
+import argparse
+import contextlib
+import io
+import re
+import shlex
+import sys
+from pathlib import Path
+
+from knobsweep.analysis.store import LOG_FILE, read_sweep
+from knobsweep.base.errors import UserError
+from knobsweep.launcher import starter
+from knobsweep.launcher.commands import summarize, sweep
+from knobsweep.launcher.config.overrides import quote
+from knobsweep.launcher.plan.folder import claim_folder
+
+_DEFAULT_BUDGET_S = 120.0
+
+
+def main(argv: list[str]) -> int:
+    arguments = _parser().parse_args(argv)
+    command = _command(arguments.command)
+    knobs = dict(map(_knob, arguments.knob))
+    if not re.fullmatch(r"[\w-]+", arguments.name):
+        raise UserError(f"--name '{arguments.name}' must be letters, digits, _ or -.")
+    folder, cwd = arguments.dir.expanduser(), arguments.cwd.expanduser().absolute()
+    python = arguments.python and str(Path(arguments.python).expanduser().absolute())
+    style = arguments.style or starter.guess_style(command, cwd)
+    files = {
+        folder / "workload" / f"{arguments.name}.yaml": starter.workload_text(
+            command, cwd, python, style, arguments.time
+        ),
+        folder / "knobs" / "baseline.yaml": starter.baseline_text(knobs),
+    }
+    base = ["--config-dir", str(folder), f"workload={arguments.name}"]
+    _write(files, arguments.force)
+    print(f"Wrote {' and '.join(map(str, files))}, with pass_knobs: {style}.")
+    exit_code = _try(base, arguments.try_s) if arguments.try_s > 0 else 0
+
+    swept = [f"knobs.{name}={','.join(values)}" for name, values in knobs.items() if values[1:]]
+    if exit_code:
+        print(f"\nMend the config, then try it again:\n  {shlex.join(['knobsweep', *base])}")
+    else:
+        line = shlex.join(["knobsweep", "-m", *base, *(swept or ["+knobs.batch_size=8,16"])])
+        print(f"\nNext, sweep:\n  {line}")
+    return exit_code
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(prog="knobsweep init", description=__doc__)
+    add = parser.add_argument
+    add("command", nargs=argparse.REMAINDER, metavar="-- COMMAND", help="as you run it today")
+    add("--knob", action="append", default=[], metavar="NAME=A,B", help="A is the baseline's value")
+    add("--style", choices=["underscores", "dashes", "hydra", "env"], help="default: a guess")
+    add("--python", metavar="VENV", help="the trainer's virtual environment or interpreter")
+    add("--cwd", type=Path, default=Path(), help="where the command runs")
+    add("--dir", type=Path, default=Path("sweeps"), help="where to write (default: sweeps)")
+    add("--name", default="trainer", help="the workload's name (default: trainer)")
+    add("--time", type=float, default=_DEFAULT_BUDGET_S, metavar="S", help="each trial's budget")
+    add("--try-s", type=float, default=30, metavar="S", help="how long to try it; 0 not to")
+    add("--force", action="store_true", help="replace files that are there")
+    return parser
+
+
+def _command(words: list[str]) -> list[str]:
+    words = words[1:] if words[:1] == ["--"] else words
+    if not words:
+        raise UserError("Name your trainer's command, as in: knobsweep init -- python train.py")
+    try:
+        return shlex.split(words[0]) if len(words) == 1 and not Path(words[0]).exists() else words
+    except ValueError as error:
+        raise UserError(f"Cannot split the command: {error}. Check its quotes.") from None
+
+
+def _knob(text: str) -> tuple[str, list[str]]:
+    name, _, values = text.partition("=")
+    if not re.fullmatch(r"[\w-]+", name) or not values:
+        raise UserError(f"--knob '{text}' must look like batch_size=8,16.")
+    # Commas inside brackets belong to a list.
+    return name, re.findall(r"\[[^\]]*\]|[^,]+", values)
+
+
+def _write(files: dict[Path, str], force: bool) -> None:
+    for path, text in files.items():
+        if not force and path.exists() and path.read_text(errors="replace") != text:
+            raise UserError(f"{path} exists. Choose another --dir, or add --force to replace it.")
+    for path, text in files.items():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text(text, encoding="utf-8")
+
+
+def _try(base: list[str], seconds: float) -> int:
+    print(f"Trying it for up to {seconds:g} s.", flush=True)
+    sweep_dir = claim_folder(None)
+    overrides = [f"time_budget_s={seconds}", f"hydra.run.dir={quote(str(sweep_dir))}"]
+    try:
+        # One trial makes no matrix worth showing; what was read from its log is the news.
+        with contextlib.redirect_stdout(io.StringIO()):
+            exit_code = sweep.main(base + overrides)
+    except UserError as error:
+        sweep_dir.rmdir()
+        print(f"knobsweep: {error}", file=sys.stderr)
+        return 2
+    trial = read_sweep(sweep_dir).trials[0]
+    if trial.directory and (trial.directory / LOG_FILE).exists():
+        print()
+        summarize.main([str(trial.directory / LOG_FILE), "--explain"])
+    if trial.summary.status != "ok":
+        print(f"\nThe trial's status is {trial.summary.status}: {trial.summary.reason}")
+    return exit_code

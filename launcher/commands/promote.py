@@ -1,0 +1,130 @@
+"""`knobsweep promote DIR`: prints, or launches, the winner's production run."""
+
+import argparse
+import json
+import shlex
+import sys
+from pathlib import Path
+
+import msgspec
+
+from knobsweep.analysis.records import Configuration, Plan
+from knobsweep.analysis.report import build_report
+from knobsweep.analysis.store import StoredSweep, read_sweep
+from knobsweep.base.errors import UserError, suggest
+from knobsweep.base.typed import PositiveFloat, convert
+from knobsweep.launcher.config.schema import typed_config
+from knobsweep.launcher.plan.fingerprint import warn_of_changed_code
+from knobsweep.launcher.plan.secrets import require_secrets
+from knobsweep.launcher.run import invocation
+from knobsweep.launcher.run.attempt import now
+from knobsweep.launcher.run.driver import Options, start_sweep
+
+PRODUCTION_BUDGET_S = 21_600.0
+
+
+def main(argv: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="knobsweep promote", description=__doc__)
+    parser.add_argument("directory", type=Path, metavar="DIR")
+    parser.add_argument("--time", type=float, default=PRODUCTION_BUDGET_S, metavar="SECONDS")
+    parser.add_argument("--config", metavar="NAME", help="this configuration, whatever the verdict")
+    parser.add_argument("--launch", action="store_true", help="run it, on the sweep's hardware")
+    parser.add_argument("--detach", action="store_true", help="with --launch: submit and return")
+    parser.add_argument("--json", action="store_true", help="print only JSON on stdout")
+    arguments = parser.parse_args(argv)
+    budget_s: float = convert(arguments.time, PositiveFloat, "--time")
+    sweep = read_sweep(arguments.directory.expanduser())
+    chosen = _named(sweep, arguments.config) if arguments.config else _winners(sweep)
+    if not chosen:
+        return 1
+    production = [_lengthened(each, budget_s) for each in chosen]
+    warn_of_changed_code(sweep.plan)
+    for each in production:
+        _warn_if_budget_is_unheard(each)
+    if not arguments.launch:
+        for each in production:
+            _print_run(sweep, each, arguments.json)
+        return 0
+    if len(production) > 1:
+        ids = ", ".join(each.id for each in production)
+        raise UserError(f"There is more than one to launch. Choose with --config: {ids}.")
+    plan = Plan(
+        created_at=now(),
+        argv=["promote", *argv],
+        seed=sweep.plan.seed,
+        configurations=production,
+        code=sweep.plan.code,
+    )
+    require_secrets(plan)
+    return start_sweep(plan, None, Options(detach=arguments.detach, as_json=arguments.json))
+
+
+def _named(sweep: StoredSweep, name: str) -> list[Configuration]:
+    configurations = sweep.plan.configurations
+    named = [each for each in configurations if name in (each.name, each.id)]
+    if not named:
+        names = {each.name for each in configurations}
+        raise UserError(f"This sweep has no configuration '{name}'. {suggest(name, names)}")
+    return named
+
+
+def _winners(sweep: StoredSweep) -> list[Configuration]:
+    winners = {}
+    for comparison in build_report([sweep]).comparisons:
+        verdict = comparison.verdict
+        print(f"Verdict: {verdict.kind}. {verdict.reason}", file=sys.stderr)
+        for row in comparison.configurations:
+            if verdict.kind != "inconclusive" and row.name == verdict.best:
+                winners[row.configuration.id] = row.configuration
+    if not winners:
+        print(
+            "knobsweep: there is no winner to promote. Add rounds with `knobsweep resume "
+            f"{shlex.quote(str(sweep.directory))} --repeats N`, or choose with --config NAME.",
+            file=sys.stderr,
+        )
+    return list(winners.values())
+
+
+def _lengthened(configuration: Configuration, budget_s: float) -> Configuration:
+    if configuration.unavailable or configuration.predicted:
+        why = configuration.unavailable or "it is a prediction, not a training run."
+        raise UserError(f"{configuration.name} cannot be promoted: {why}")
+    # Limits that were set for a short trial would cut the production run short.
+    config = dict(configuration.config)
+    config.update(time_budget_s=budget_s, timeout_s=None, log_copy=None)
+    if slurm := config["hardware"].get("slurm"):
+        config["hardware"] = config["hardware"] | {"slurm": slurm | {"time_limit_min": None}}
+    spec = msgspec.structs.replace(configuration.spec, time_budget_s=budget_s)
+    return msgspec.structs.replace(configuration, config=config, spec=spec, is_baseline=True)
+
+
+def _warn_if_budget_is_unheard(configuration: Configuration) -> None:
+    workload = typed_config(configuration.config).workload
+    is_passed = b"<trial:time_budget_s>" in msgspec.json.encode(configuration.launch)
+    if not is_passed and workload.pass_knobs != "spec":
+        print(
+            "Warning: this trainer is told its budget only in $KNOBSWEEP_TIME_BUDGET_S. If its "
+            "command sets a number of steps, raise that for the production run.",
+            file=sys.stderr,
+        )
+
+
+def _print_run(sweep: StoredSweep, configuration: Configuration, as_json: bool) -> None:
+    config = typed_config(configuration.config)
+    directory = sweep.directory / "promoted" / configuration.id
+    values = invocation.trial_values(
+        configuration, sweep.directory, directory, 1, sweep.plan.seed + 1
+    )
+    values |= {"master_addr": "127.0.0.1", "master_port": "29500"}
+    call = invocation.invocation_of(configuration, config, values)
+    uses_folder = b"<trial:dir>" in msgspec.json.encode(configuration.launch)
+    if uses_folder or configuration.launch.files or config.workload.pass_knobs == "spec":
+        directory.mkdir(parents=True, exist_ok=True)
+        invocation.write_inputs(configuration, config, values)
+    if as_json:
+        run = {"name": configuration.name, "time_budget_s": config.budget_s, **vars(call)}
+        print(json.dumps(run | {"overrides": configuration.overrides}))
+        return
+    budget = invocation.seconds_text(config.budget_s)
+    print(f"# {configuration.name} for {budget} s; --launch runs it on {configuration.hardware}.")
+    print(call.shell_line())

@@ -1,0 +1,77 @@
+"""The commented config that `knobsweep init` writes for a user's own trainer."""
+
+import json
+import re
+import shlex
+from pathlib import Path
+
+from knobsweep.launcher.config.schema import KnobStyle
+
+_WORKLOAD = """\
+# How to run your trainer. Knobs are in ../knobs/; `dry_run=true` shows the commands.
+defaults:
+  - override /knobs: baseline
+
+command: {command}
+cwd: {cwd}
+{python}
+# How knobs reach it: underscores (--batch_size=8), dashes (--batch-size 8, bare flags),
+# hydra (batch_size=8) or env (BATCH_SIZE=8).
+pass_knobs: {style}
+# knobs:  # for one that differs, and to confirm from the log that it took effect
+#   batch_size: {{arg: --bs, confirm: "batch size: {{value}}"}}
+
+# ${{trial:seed}} and ${{trial:dir}} stand for each trial's seed and folder, here and in command.
+env: {{}}
+
+time_budget_s: {budget_s:g}
+stop_at_budget: true  # false if it stops by itself
+
+log:
+  warmup_steps: 50  # left out of the rates
+  quality_step: 500
+  # tokens_per_step: 16384  # if the log does not say
+"""
+
+
+def workload_text(
+    command: list[str], cwd: Path, python: str | None, style: KnobStyle, budget_s: float
+) -> str:
+    interpreter = f"python: {_quoted(python)}" if python else "# python: ~/venvs/trainer"
+    return _WORKLOAD.format(
+        command=_quoted(shlex.join(command)),
+        cwd=_quoted(str(cwd)),
+        python=interpreter + "  # the trainer's own virtual environment\n",
+        style=style,
+        budget_s=budget_s,
+    )
+
+
+def baseline_text(knobs: dict[str, list[str]]) -> str:
+    lines = [f"{name}: {values[0]}" for name, values in knobs.items()] or ["# batch_size: 8"]
+    heading = "# What the others are compared with. Each file in this folder is a configuration."
+    return "\n".join([heading, *lines, ""])
+
+
+def guess_style(command: list[str], cwd: Path) -> KnobStyle:
+    """From the arguments that the command has, else from those that its script declares."""
+    scripts = [cwd / word for word in command if word.endswith(".py") and (cwd / word).is_file()]
+    source = scripts[0].read_text(errors="replace") if scripts else ""
+    if "hydra.main" in source:
+        return "hydra"
+    last = max((i for i, word in enumerate(command) if word.endswith(".py")), default=0)
+    given = " " + " ".join(command[last + 1 :])
+    declared = " " + " ".join(re.findall(r"""["'](--[\w-]+)["']""", source))
+    for options in (given, declared):
+        if re.search(r" --\w+_\w", options):
+            return "underscores"
+        if re.search(r" --\w+-\w", options):
+            return "dashes"
+    if " --" in given + declared or re.search("HfArgumentParser|configurator|Fire|absl", source):
+        return "underscores"
+    return "hydra" if re.search(r" [\w.+]+=", given) else "env"
+
+
+def _quoted(text: str) -> str:
+    # ${trial:...} is meant for us; any other ${...} is the trainer's own text.
+    return json.dumps(re.sub(r"\$\{(?!trial:)", r"\\${", text), ensure_ascii=False)
