@@ -60,6 +60,7 @@ STAGES: dict[str, Values] = {
         "training.megatron_2022.pointwise_passes": 1.5,
         "training.megatron_2022.tp_exposed": 0.8,
         "training.megatron_core.pointwise_passes": 1.5,
+        "training.foundry_2023.loss_bytes_per_logit": 52,
         "training.megatron_core.tp_exposed": 0.5,
         "training.foundry_2023.pointwise_passes": 1.5,
         "training.foundry_2023.attention_efficiency": 0.5,
@@ -171,7 +172,8 @@ def fit_stage(start: Values, samples: list[Sample], known: Values) -> Values:
         return np.concatenate([weights * softened, PULL_TO_START * (logs - origin)])
 
     highest = [0 if name.endswith(SHARES) else math.inf for name in start]
-    bounds = (-math.inf, highest)
+    lowest = [0 if name.endswith("passes") else -math.inf for name in start]
+    bounds = (lowest, highest)
     found = optimize.least_squares(residuals, origin, bounds=bounds, ftol=1e-4)
     return values_at(found.x)
 
@@ -245,8 +247,9 @@ def print_ranking(samples: list[Sample]) -> None:
     if large:
         print(
             f"Ranking, over {len(large)} sets of 10 or more layouts of one model and GPU count: "
-            f"median Spearman {statistics.median(agreement):.2f}; the predicted best is slower "
-            f"than the true best by {statistics.median(regret):.1%} (median), {max(regret):.1%} (worst)"
+            f"median Spearman {statistics.median(agreement):.2f}; the predicted best is "
+            f"slower than the true best by {statistics.median(regret):.1%} (median), "
+            f"{max(regret):.1%} (worst)"
         )
 
 

@@ -13,7 +13,7 @@ datasheet:
   compute_efficiency: 0.781
   kernel_overhead_s: 4.06e-6
   # Without Hopper's own instructions, an SM does no more in a clock than an A100's.
-  portable_kernel_share: 0.591
+  portable_kernel_share: 0.601
   gpus_per_node: 8
   intra_node: {bandwidth_gbytes_s: 450, in_switch_efficiency: 0.668}
   inter_node: {bandwidth_gbytes_s: 50}

@@ -14,8 +14,10 @@ from knobsweep.base.errors import UserError, suggest
 class TrainingStack(msgspec.Struct, frozen=True, kw_only=True):
     """What a training framework makes of the hardware."""
 
-    # Memory traffic of norms, activations and the loss, over that of fully fused kernels.
+    # Memory traffic of norms and activations, over that of fully fused kernels.
     pointwise_passes: float = 1.5
+    # Memory traffic of the loss and its gradient: 6 if fused; this counts eight fp32 passes.
+    loss_bytes_per_logit: float = 52.0
     # The fused attention kernel's rate at a head width of 128, as a share of a large GEMM's.
     attention_efficiency: float = 0.8
     # True if that kernel uses only instructions that every generation has.
@@ -83,15 +85,15 @@ class Constants(msgspec.Struct, frozen=True, kw_only=True):
     lstm_step_s: float = 1.79e-5
 
     # The share of a benchmark's GEMM rate that is left in a whole model, at its power limit.
-    sustained_share: float = 0.868
+    sustained_share: float = 0.889
     # The share of its doubled peak that fp8 realises, beside 16 bits.
-    fp8_share: float = 0.934
+    fp8_share: float = 0.913
     # The softmax of one score costs as much as this much more head width.
-    softmax_width: float = 18.1
+    softmax_width: float = 13.8
     # The share of overlapped communication that still shows, as it takes SMs and bandwidth.
-    overlap_cost: float = 0.165
+    overlap_cost: float = 0.198
     # Waiting for the slowest device lengthens a step by this share for each doubling of them.
-    straggling: float = 0.00318
+    straggling: float = 0.00381
 
     training: dict[str, TrainingStack]
     inference: dict[str, InferenceStack]
@@ -99,18 +101,21 @@ class Constants(msgspec.Struct, frozen=True, kw_only=True):
 
 CONSTANTS = Constants(
     training={
-        "megatron_core": TrainingStack(pointwise_passes=4.59, tp_exposed=0.251),
+        "megatron_core": TrainingStack(pointwise_passes=4.33, tp_exposed=0.28),
         "megatron_2022": TrainingStack(
-            pointwise_passes=1.0, tp_exposed=0.832, portable_attention=True, overlaps_dp=False
+            pointwise_passes=1.0, tp_exposed=0.914, portable_attention=True, overlaps_dp=False
         ),
         # Eager like foundry_2023, with FlashAttention 2. No measurement checks it.
         "pytorch": TrainingStack(pointwise_passes=2.5, portable_attention=True),
         "foundry_2023": TrainingStack(
-            pointwise_passes=2.74, attention_efficiency=0.437, portable_attention=True
+            loss_bytes_per_logit=35.2,
+            pointwise_passes=2.62,
+            attention_efficiency=0.421,
+            portable_attention=True,
         ),
         "nanotron": TrainingStack(
             portable_attention=True,
-            host_s_per_layer=0.00151,
+            host_s_per_layer=0.00143,
             allocator_slack=1.25,
             dp_buffer_bytes=5.3,
             keeps_gathered_inputs=True,
@@ -118,11 +123,11 @@ CONSTANTS = Constants(
         ),
     },
     inference={
-        "trtllm": InferenceStack(gap_s_per_layer=1.5e-5, host_s_per_sequence=1.21e-5),
+        "trtllm": InferenceStack(gap_s_per_layer=1.53e-5, host_s_per_sequence=1.21e-5),
         "trtllm_2023": InferenceStack(
             portable_attention=True,
             custom_all_reduce=False,
-            gap_s_per_layer=3.99e-5,
+            gap_s_per_layer=4.02e-5,
             host_s_per_sequence=4.75e-6,
             decode_vector_share=0.148,
         ),

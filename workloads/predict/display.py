@@ -10,6 +10,7 @@ from knobsweep.workloads.predict.job import Job
 from knobsweep.workloads.predict.kernels import GIB
 from knobsweep.workloads.predict.llm.search import SEARCHED, Ranking
 from knobsweep.workloads.predict.tables.comparison import Outcome, errors_by_group
+from knobsweep.workloads.predict.tables.reader import printable
 
 _TITLES = {
     "gemm": "GEMM",
@@ -94,7 +95,7 @@ def outcomes_text(outcomes: list[Outcome]) -> str:
     if suspects := sum(outcome.is_suspect for outcome in outcomes):
         parts.append(f"Rows left out as suspect: {suspects}.")
     if unmeasured := [one for one in outcomes if one.predicted_s and one.error is None]:
-        rows = [[one.id, plain_number(one.predicted_s or 0)] for one in unmeasured]
+        rows = [[printable(one.id), plain_number(one.predicted_s or 0)] for one in unmeasured]
         parts.append(_table([["id", "predicted s"], *rows]))
     return "\n\n".join(parts)
 
@@ -104,8 +105,7 @@ def _as_typed(value: object) -> str:
 
 
 def _table(rows: Sequence[Sequence[str]]) -> str:
-    """Names on the left, figures on the right; a cell cannot move the cursor."""
-    rows = [["".join(c if c.isprintable() else "?" for c in cell) for cell in row] for row in rows]
+    """Names on the left, figures on the right."""
     widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
     return "\n".join(
         "  ".join([row[0].ljust(widths[0]), *map(str.rjust, row[1:], widths[1:])]) for row in rows

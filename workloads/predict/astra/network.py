@@ -14,10 +14,16 @@ from knobsweep.workloads.predict.astra.simulator import (
     Simulator,
 )
 from knobsweep.workloads.predict.constants import Constants
+from knobsweep.workloads.predict.errors import ImpossibleLayout
 from knobsweep.workloads.predict.kernels import GIB
 from knobsweep.workloads.predict.network import Axis, Collective, Group, Network, Wire
 
 _TOPOLOGIES = {"ring": "Ring", "switch": "Switch", "fully_connected": "FullyConnected"}
+# With other collectives or numbers of ranks, the simulator crashes or answers wrongly.
+_NEEDS_POWER_OF_TWO = {
+    "halvingDoubling": ("all_reduce", "all_gather", "reduce_scatter"),
+    "doubleBinaryTree": ("all_reduce",),
+}
 
 
 class AstraNetwork(Network):
@@ -57,13 +63,16 @@ class AstraNetwork(Network):
             f"bandwidth: [{wire.bytes_per_s / links / GIB:.6f}]\n"
             f"latency: [{wire.latency_s * 1e9:.3f}]\n"
         )
+        algorithm = (
+            "ring" if collective == "send_recv" else self._algorithm(collective, ranks, wire)
+        )
         system = {
             "scheduling-policy": "LIFO",
             "endpoint-delay": options.endpoint_delay,
             "active-chunks-per-dimension": options.active_chunks_per_dimension,
             "preferred-dataset-splits": options.preferred_dataset_splits,
             **{
-                f"{name.replace('_', '-')}-implementation": [self._algorithm(name, ranks, wire)]
+                f"{name.replace('_', '-')}-implementation": [algorithm]
                 for name in options.collectives.__struct_fields__
             },
             "collective-optimization": "localBWAware",
@@ -78,6 +87,13 @@ class AstraNetwork(Network):
 
     def _algorithm(self, collective: str, ranks: int, wire: Wire) -> str:
         chosen: str = getattr(self._options.collectives, collective)
+        if chosen in _NEEDS_POWER_OF_TWO and (
+            ranks.bit_count() > 1 or collective not in _NEEDS_POWER_OF_TWO[chosen]
+        ):
+            raise ImpossibleLayout(
+                f"astra.collectives.{collective} is {chosen}, which ASTRA-sim cannot use for this "
+                f"collective on {ranks} ranks. Choose auto, ring or direct."
+            )
         if chosen != "auto":
             return chosen
         if wire.topology == "ring":

@@ -28,7 +28,7 @@ class AstraOptions(Settings, frozen=True):
     # For one run.
     timeout_s: PositiveFloat = 300.0
     collectives: Algorithms = Algorithms()
-    # The simulator's own settings, by its names.
+    # The simulator's own settings, by its names. With few chunks, its switches do not pipeline.
     endpoint_delay: NonNegativeInt = 10
-    active_chunks_per_dimension: PositiveInt = 1
-    preferred_dataset_splits: PositiveInt = 1
+    active_chunks_per_dimension: PositiveInt = 32
+    preferred_dataset_splits: PositiveInt = 32

@@ -18,8 +18,6 @@ from knobsweep.workloads.predict.system import System
 
 # A pointwise kernel's backward pass reads the gradient as well as the input.
 _BACKWARD_TRAFFIC = 1.5
-# Even a fused loss reads the logits, then reads them again to write their gradient in fp32.
-_LOSS_BYTES_PER_LOGIT = 8
 _TOKEN_ID_BYTES = 8
 
 
@@ -67,8 +65,9 @@ def time_passes(
         sum_s += network.collective_s("reduce_scatter", stream_bytes, tp_group)
     else:
         sum_s = network.collective_s("all_reduce", stream_bytes, tp_group)
-    # A stack can hide its share only as far as there are GEMMs to hide it behind.
-    tensor = [2 * sum_s - min(2 * sum_s * (1 - stack.tp_exposed), cover) for cover in matmul]
+    # A stack hides its share only inside a node, and as far as there are GEMMs to hide it behind.
+    hidden_s = 2 * sum_s * (1 - stack.tp_exposed) if tp_group.nodes == 1 else 0.0
+    tensor = [2 * sum_s - min(hidden_s, cover) for cover in matmul]
     # Keys and values pass round the ring beside attention; backward, so do their gradients.
     kv_bytes = 2 * layout.micro_batch * seq_len * shape.key_width(layout.tp) * value_bytes
     ring_s = network.collective_s("all_gather", kv_bytes, network.group("cp", layout.cp, layout.tp))
@@ -88,16 +87,24 @@ def time_passes(
     is_full = layout.recompute == "full"
     repeats_attention = layout.recompute == "selective" and layout.attention == "unfused"
     block["recomputation"] = forward_s if is_full else attention[0] if repeats_attention else 0.0
-    issue_s = (3 + is_full) * stack.host_s_per_layer
-    block["waiting for the host"] = max(0.0, issue_s - sum(block.values()))
+    backward_s = sum(block.values()) - forward_s
+    forward_wait_s = max(0.0, stack.host_s_per_layer - forward_s)
+    backward_wait_s = max(0.0, (2 + is_full) * stack.host_s_per_layer - backward_s)
+    block["host wait"] = forward_wait_s + backward_wait_s
 
     vocab = ceil_div(shape.vocab, layout.tp)
     head = _linears_s([Linear(tokens, shape.hidden, vocab)], layout.wide_precision, layout, system)
-    loss_s = device.stream_s(tokens * vocab * _LOSS_BYTES_PER_LOGIT * stack.pointwise_passes, 4)
+    loss_s = device.stream_s(tokens * vocab * stack.loss_bytes_per_logit, 4)
     embedding_s = device.stream_s(5 * stream_bytes, 2) + sum_s
     if device.sheet.host_bandwidth_gbytes_s:
         embedding_s += tokens * _TOKEN_ID_BYTES / (device.sheet.host_bandwidth_gbytes_s * 1e9)
-    return Passes(block, sum(block.values()), forward_s, embedding_s, sum(head) + loss_s + sum_s)
+    return Passes(
+        block,
+        sum(block.values()),
+        forward_s + forward_wait_s,
+        embedding_s,
+        sum(head) + loss_s + sum_s,
+    )
 
 
 def _linears_s(

@@ -76,7 +76,7 @@ def step_phases(
     phases["data parallel"] = _data_parallel_s(layout, step, first, passes, stack, system)
     phases["optimizer"] = _update_s(layout, step, first, system)
     slowdown = system.constants.straggling * math.log2(step.gpus)
-    phases["stragglers"] = slowdown * sum(phases.values())
+    phases["straggler wait"] = slowdown * sum(phases.values())
     return phases
 
 

@@ -14,7 +14,7 @@ from knobsweep.workloads.predict.tables.hardware import (
     load_datasheets,
 )
 from knobsweep.workloads.predict.tables.kinds import KINDS, Kind, kind_of
-from knobsweep.workloads.predict.tables.reader import Row, read_table
+from knobsweep.workloads.predict.tables.reader import Row, printable, read_table
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Outcome:
     @property
     def group(self) -> str | None:
         return self.row.cells.get("group")
+
+    @property
+    def group_label(self) -> str:
+        return printable(self.group or "(no group)")
 
     @property
     def is_suspect(self) -> bool:
@@ -82,7 +86,7 @@ def errors_by_group(outcomes: Iterable[Outcome]) -> dict[str, Errors]:
     groups: dict[str, list[float]] = {}
     for outcome in outcomes:
         if outcome.error is not None and not outcome.is_suspect:
-            groups.setdefault(outcome.group or "(no group)", []).append(outcome.error)
+            groups.setdefault(outcome.group_label, []).append(outcome.error)
     return {group: summarize_errors(errors) for group, errors in groups.items()}
 
 

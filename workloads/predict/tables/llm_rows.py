@@ -80,6 +80,7 @@ def read_training(row: Row, system: System) -> Predictor:
     # Whoever ran it will have tuned what they did not publish.
     open_knobs = [knob for knob in ("micro_batch", "interleave") if row.number(knob) is None]
     if open_knobs:
+        predict_training(shape, layout, system)  # Names what is wrong with the rest, if anything.
         fitting = rank_layouts(shape, layout, system, set(SEARCHED) - set(open_knobs)).fitting
         layout = fitting[0].layout if fitting else layout
 
@@ -105,12 +106,18 @@ def training_measured_s(row: Row) -> float | None:
     return row.number("step_time_s") or (tokens / rate if rate else None)
 
 
+def _serving_tp(row: Row) -> float:
+    """GPUs that the row gives no other use are taken to share each layer."""
+    others = (row.number("pp") or 1) * (row.number("dp") or 1)
+    return row.number("tp") or max(1, (row.number("num_gpus") or 1) // others)
+
+
 def read_inference(row: Row, system: System) -> Predictor:
     shape, kv_precision = _llm_shape(row), precision_in(row, "kv_precision")
     layout = typed(
         InferenceLayout,
         "knobs",
-        **_llm_knobs(row),
+        **_llm_knobs(row) | {"tp": _serving_tp(row)},
         stack=_stack(row, _INFERENCE_STACKS),
         batch_size=row.required("batch"),
         input_len=row.required("input_len"),
@@ -146,4 +153,6 @@ def inference_measured_s(row: Row) -> float | None:
     if first_s and (between_s or not steps):
         return first_s + steps * (between_s or 0)
     rate = row.number("output_tokens_per_s")
-    return row.required("batch") * (steps + 1) / rate if rate else None
+    replica_gpus = _serving_tp(row) * (row.number("pp") or 1)
+    replicas = row.number("dp") or (row.number("num_gpus") or replica_gpus) / replica_gpus
+    return replicas * row.required("batch") * (steps + 1) / rate if rate else None

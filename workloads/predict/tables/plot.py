@@ -15,7 +15,7 @@ _BAND = 0.2
 
 def plot_outcomes(outcomes: list[Outcome], path: Path) -> None:
     points = [
-        (outcome.group or "(no group)", outcome.is_suspect, outcome.measured_s, outcome.predicted_s)
+        (outcome.group_label, outcome.is_suspect, outcome.measured_s, outcome.predicted_s)
         for outcome in outcomes
         if outcome.measured_s and outcome.predicted_s
     ]

@@ -104,6 +104,11 @@ def read_table(path: Path, known_columns: Collection[str]) -> tuple[list[str], l
     return header, rows
 
 
+def printable(text: str) -> str:
+    """A cell without what would move a cursor or break a plot."""
+    return "".join(char if char.isprintable() else "?" for char in text)
+
+
 def _decode(path: Path) -> str:
     try:
         data = path.read_bytes()
