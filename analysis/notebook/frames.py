@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 
 from knobsweep.analysis.logs import StepSeries
-from knobsweep.analysis.records import Usage
+from knobsweep.analysis.records import Configuration, Usage
 from knobsweep.analysis.report.export import Record
 from knobsweep.analysis.report.model import Report
 from knobsweep.analysis.sources import steps_of
 from knobsweep.analysis.store import Trial
-from knobsweep.analysis.verdict.settings import trial_settings, varying
+from knobsweep.analysis.verdict.settings import flatten, varying
 from knobsweep.base.protocol import Case
 
 _KEYS = ["configuration", "round", "hardware", "model", "workload", "device", "sweep", "predicted"]
@@ -79,15 +79,13 @@ _Listed = tuple[Record, dict[str, Any], Trial]
 def _trials(report: Report) -> Iterator[_Listed]:
     """Each trial behind its keys and its settings."""
     folders = {id(trial): str(one.directory) for one in report.sweeps for trial in one.trials}
+    settings: dict[int, Record] = {}
     for comparison in report.comparisons:
         venue = comparison.venue
         for row in comparison.configurations:
-            settings = {
-                # A tuple can be grouped by, and a list cannot.
-                key: tuple(value) if isinstance(value, list) else value
-                for key, value in trial_settings(row.configuration).items()
-            }
             for trial in row.trials:
+                if id(trial.configuration) not in settings:
+                    settings[id(trial.configuration)] = _config_columns(trial.configuration)
                 values = (
                     row.name,
                     trial.round,
@@ -95,7 +93,17 @@ def _trials(report: Report) -> Iterator[_Listed]:
                     folders[id(trial)],
                     comparison.predicted,
                 )
-                yield dict(zip(_KEYS, values, strict=True)), settings, trial
+                yield (
+                    dict(zip(_KEYS, values, strict=True)),
+                    settings[id(trial.configuration)],
+                    trial,
+                )
+
+
+def _config_columns(configuration: Configuration) -> Record:
+    # A tuple can be grouped by, and a list cannot.
+    flat = flatten(configuration.config)
+    return {key: tuple(value) if isinstance(value, list) else value for key, value in flat.items()}
 
 
 def _results(trial: Trial) -> Record:

@@ -10,7 +10,9 @@ from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.rows import Row
 from knobsweep.analysis.verdict.wording import percent
 
-MAX_NAMED_POINTS = 6
+MAX_NAMED_POINTS = 8
+# A longer name would cover its neighbours.
+MAX_POINT_LABEL_LENGTH = 18
 
 
 def plot_speedups(comparison: Comparison, ax: Axes) -> bool:
@@ -104,7 +106,8 @@ def _name_points(ax: Axes, comparison: Comparison, points: dict[Row, tuple[float
     leading = (comparison.baseline, comparison.front)
     (left, right), (bottom, top) = ax.get_xlim(), ax.get_ylim()
     placed: list[tuple[float, float, float]] = []
-    for row in sorted(points, key=lambda row: (row not in leading, not row.on_frontier)):
+    named = [row for row in points if len(row.name) <= MAX_POINT_LABEL_LENGTH]
+    for row in sorted(named, key=lambda row: (row not in leading, not row.on_frontier)):
         x, y = points[row]
         name = style.short(row.name)
         across, up, half = (

@@ -96,7 +96,7 @@ def fitting_height(ax: Axes) -> float:
 
 
 def _compact(value: float) -> str:
-    for size, suffix in ((1e9, "B"), (1e6, "M")):
-        if abs(value) >= size:
+    for start, size, suffix in ((1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
+        if abs(value) >= start:
             return f"{value / size:,.6g}{suffix}"
     return f"{value:,.6g}"

@@ -41,6 +41,7 @@ class Subject:
 
     label: str
     row: Row
+    baseline: Row | None
     # The median over its trials. With several trials, the spread is theirs: range over median.
     cases: dict[CaseKey, Case]
 
@@ -85,7 +86,11 @@ def case_sets(comparisons: Sequence[Comparison]) -> list[CaseSet]:
         by_workload[comparison.venue.workload].append(comparison)
     sets = []
     for workload, peers in by_workload.items():
-        subjects = [Subject(label, row, gathered_cases(row)) for label, row in labelled_rows(peers)]
+        baselines = {row: one.baseline for one in peers for row in one.configurations}
+        subjects = [
+            Subject(label, row, baselines[row], gathered_cases(row))
+            for label, row in labelled_rows(peers)
+        ]
         if subjects := [subject for subject in subjects if subject.cases]:
             sets.append(CaseSet(workload, any(one.predicted for one in peers), subjects))
     return sets

@@ -26,7 +26,7 @@ def _steps(comparison: Comparison) -> list[Block]:
 def _told(step: Step) -> str:
     interval = interval_cell(step.gain)
     gain = speedup_cell(step.gain) + (f" ({interval})" if interval else "")
-    text = f"{step.before} to {step.after}: {gain} from {', '.join(map(str, step.changes))}."
+    text = f"{gain} from {', '.join(map(str, step.changes))} ({step.after} against {step.before})."
     if len(step.changes) > 1:
         text += f" That is {len(step.changes)} knobs at once, so the gain cannot be split."
     return text
@@ -55,7 +55,7 @@ def _frontier(comparison: Comparison) -> list[Block]:
         return []
     rows.sort(key=lambda row: -row.speedup.value if row.speedup else 0)
     names = listed([row.name for row in rows])
-    return [Paragraph(f"Unbeaten on speed, quality and memory together, fastest first: {names}.")]
+    return [Paragraph(f"On the frontier of speed, quality and memory: {names}.")]
 
 
 def _predictions(comparison: Comparison) -> list[Block]:

@@ -1,16 +1,22 @@
-"""The matrix of one comparison, and its verdict in words."""
+"""The matrix of one comparison."""
 
 from collections import Counter
 from collections.abc import Sequence
 
-from knobsweep.analysis.report.document import Block, Bullets, Column, Paragraph, Tone, table
+from knobsweep.analysis.report.document import Block, Column, Paragraph, Tone, table
 from knobsweep.analysis.report.labels import labelled_rows
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.intervals import Ratio
 from knobsweep.analysis.verdict.rows import Row
-from knobsweep.analysis.verdict.wording import UNKNOWN, counted, factor, listed, number, percent
+from knobsweep.analysis.verdict.wording import (
+    UNKNOWN,
+    counted,
+    factor,
+    listed,
+    number,
+    percent,
+)
 
-_TONES: dict[str, Tone] = {"faster": "good", "baseline": "good", "inconclusive": "unsure"}
 _MEMORY_TITLES = {"unspecified": "memory", "device": "device", "host": "host RAM"}
 
 
@@ -90,15 +96,6 @@ def matrix_blocks(comparison: Comparison) -> list[Block]:
     return [shown, Paragraph(_key(comparison, rows), "quiet")]
 
 
-def verdict_blocks(comparison: Comparison) -> list[Block]:
-    verdict = comparison.verdict
-    if len(comparison.configurations) == 1 and comparison.baseline:
-        return []
-    remarks = _remarks(comparison)
-    headline = Paragraph(f"Verdict: {verdict.kind}. {verdict.reason}", _TONES[verdict.kind])
-    return [headline, Bullets(remarks)] if remarks else [headline]
-
-
 def _prefix(comparison: Comparison) -> str:
     return "predicted\n" if comparison.predicted else ""
 
@@ -114,9 +111,9 @@ def _rate_column(comparison: Comparison, rows: Sequence[Row]) -> Column:
 
 
 def _status(row: Row, mark: str, row_count: int) -> str:
-    if row.status == "ok":
-        return mark if mark and row_count > 1 else "ok"
-    return f"{row.status}, baseline" if row.is_baseline and row_count > 1 else row.status
+    if row_count == 1 or not mark or (mark == "rejected" and row.status != "ok"):
+        return row.status
+    return mark if row.status == "ok" else f"{row.status}, {mark}"
 
 
 def _quality_column(rows: Sequence[Row]) -> Column:
@@ -168,57 +165,3 @@ def _key(comparison: Comparison, rows: Sequence[Row]) -> str:
         if others:
             sentences.append(f"* But {listed(others)}.")
     return " ".join(sentences)
-
-
-def _remarks(comparison: Comparison) -> list[str]:
-    verdict, front, rules = comparison.verdict, comparison.front, comparison.rules
-    remarks = []
-    if verdict.kind == "faster" and front:
-        remarks.append(_quality_remark(front, rules.quality_tolerance))
-        if front.memory and front.memory.is_limited and rules.memory_limit_mib:
-            remarks.append(f"It fits the memory limit of {rules.memory_limit_mib:,.0f} MiB.")
-        elif rules.memory_limit_mib:
-            remarks.append("Its memory on the device is unknown, so the limit was not checked.")
-        if floor := rules.min_tokens_per_s:
-            remarks.append(
-                f"It clears the floor of {number(floor)} tokens/s."
-                if front.tokens_per_s
-                else "It has no token rate, so the floor was not checked."
-            )
-    if front and verdict.ties:
-        remarks.append(f"Too close to tell from {front.name}: {listed(verdict.ties)}.")
-    elif front and front.speedup and front.speedup.low is None:
-        fastest = "Predicted fastest" if comparison.predicted else "Fastest so far"
-        remarks.append(f"{fastest}: {front.name}, at {speedup_cell(front.speedup)}.")
-    to_beat = front.speedup.value if front and front.speedup else 1.0
-    passed_over = [
-        f"{row.name} ({speedup_cell(row.speedup)}) is faster, but {'; '.join(row.reasons)}."
-        for row in comparison.configurations
-        if row.reasons and row.speedup and row.speedup.value > to_beat and not row.is_baseline
-    ]
-    remarks += passed_over
-    if verdict.repeats_needed:
-        remarks.append(
-            f"About {verdict.repeats_needed} repeats in all should settle it: "
-            f"`knobsweep resume DIR --repeats {verdict.repeats_needed}`."
-            if any(trial.start for row in comparison.configurations for trial in row.trials)
-            else f"About {verdict.repeats_needed} runs of each should settle it."
-        )
-    return remarks
-
-
-def _quality_remark(best: Row, tolerance: float) -> str:
-    check = best.quality
-    if check is None:
-        return "Quality was not checked: the logs give none at the quality step."
-    if check.worse_by is None:
-        return f"Quality was not checked: no {check.name} of the baseline's is at equal tokens."
-    way = "worse than" if check.worse_by > 0 else "better than"
-    change = f"{abs(check.worse_by):.2%} {way}" if round(check.worse_by, 4) else "the same as"
-    remark = f"Its {check.name} at {check.where} is {change} the baseline's"
-    remark += f" (tolerance {percent(tolerance)})."
-    if check.worse_by_at_most is not None and check.worse_by_at_most > tolerance:
-        remark += f" Seed noise leaves room for up to {check.worse_by_at_most:.1%} worse."
-    if check.axis != "tokens":
-        remark += f" Token counts are unknown, so this is at equal {check.axis}."
-    return remark

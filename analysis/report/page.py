@@ -16,12 +16,13 @@ from knobsweep.analysis.plots.style import HEIGHT_INCHES, WIDTH_INCHES, fitting_
 from knobsweep.analysis.plots.training import plot_quality, plot_rates
 from knobsweep.analysis.report.case_tables import case_blocks
 from knobsweep.analysis.report.cases import CaseSet, case_sets
+from knobsweep.analysis.report.conclusion import verdict_blocks
 from knobsweep.analysis.report.document import Bars, Bullets, Heading, without_blanks
 from knobsweep.analysis.report.hardware import hardware_blocks
 from knobsweep.analysis.report.html import Listing, PageBlock, Picture, html_page
 from knobsweep.analysis.report.insights import insight_blocks
 from knobsweep.analysis.report.labels import labelled_rows, titles
-from knobsweep.analysis.report.matrix import matrix_blocks, verdict_blocks
+from knobsweep.analysis.report.matrix import matrix_blocks
 from knobsweep.analysis.report.model import Report
 from knobsweep.analysis.report.notes import failures, notes
 from knobsweep.analysis.report.phases import phase_blocks

@@ -56,21 +56,20 @@ def phase_blocks(case_set: CaseSet) -> list[Block]:
 
 
 def payback_steps(case_set: CaseSet) -> list[float | None]:
-    """For each subject, against the baseline of its own comparison. Infinite if it is no faster."""
-    steps: list[float | None] = []
-    baseline = None
-    for subject in case_set.subjects:
-        baseline = subject if subject.row.is_baseline else baseline
-        is_peer = baseline and baseline.row.configuration.group == subject.row.configuration.group
-        steps.append(_payback(subject, baseline) if baseline and is_peer else None)
-    return steps
+    """For each subject, against its own baseline: infinite if slower, None if that is unsure."""
+    setup_s = {one.row: sum(one.seconds("setup").values()) for one in case_set.subjects}
+    return [
+        _payback(one, setup_s[one.row] - setup_s.get(one.baseline, 0)) if one.baseline else None
+        for one in case_set.subjects
+    ]
 
 
-def _payback(subject: Subject, baseline: Subject) -> float | None:
-    extra_s = sum(subject.seconds("setup").values()) - sum(baseline.seconds("setup").values())
+def _payback(subject: Subject, extra_s: float) -> float | None:
     step_s = _step_time_s(subject.row) or sum(subject.seconds("phase").values())
     speedup = subject.row.speedup
-    if subject is baseline or speedup is None or not step_s:
+    if subject.row.is_baseline or speedup is None or not step_s:
+        return None
+    if speedup.low is not None and speedup.high is not None and speedup.low < 1 < speedup.high:
         return None
     if speedup.value <= 1:
         return math.inf if extra_s > 0 else None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from knobsweep.analysis.report.case_tables import case_blocks
 from knobsweep.analysis.report.cases import case_sets
+from knobsweep.analysis.report.conclusion import verdict_blocks
 from knobsweep.analysis.report.document import (
     Block,
     Bullets,
@@ -22,7 +23,6 @@ from knobsweep.analysis.report.matrix import (
     lone_blocks,
     matrix_blocks,
     ratio_columns,
-    verdict_blocks,
 )
 from knobsweep.analysis.report.model import Report
 from knobsweep.analysis.report.notes import failures, notes, remarks_on

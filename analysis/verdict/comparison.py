@@ -16,7 +16,7 @@ from knobsweep.analysis.verdict.intervals import Family, Ratio
 from knobsweep.analysis.verdict.measure import STEP_SIZE_KEY, Measure, choose_measure
 from knobsweep.analysis.verdict.noise import Noise
 from knobsweep.analysis.verdict.quality import baseline_quality, check_quality, own_quality
-from knobsweep.analysis.verdict.rows import Row, measure_row
+from knobsweep.analysis.verdict.rows import Row, is_ok, measure_row
 from knobsweep.analysis.verdict.settings import swept_settings
 from knobsweep.base.errors import UserError, suggest
 from knobsweep.base.typed import convert
@@ -85,7 +85,7 @@ def _compare_field(field: Field, new_rules: Mapping[str, Any]) -> Comparison:
 
 
 def _measure(entrants: list[Entrant]) -> Measure:
-    ok = [[t for t in one.trials.values() if t.summary.status == "ok"] for one in entrants]
+    ok = [[t for t in one.trials.values() if is_ok(t)] for one in entrants]
     return choose_measure([trial for trials in ok for trial in trials], ok[0])
 
 

@@ -166,7 +166,7 @@ def _obstacle(rows: Sequence[Row], baseline: Row | None, baseline_name: str) -> 
         return "There is one configuration, and nothing to compare it with."
     if not baseline.log_speeds:
         state: str = baseline.status
-        if state == "ok":
+        if baseline.ok_trials:
             state = "its device was shared" if baseline.value else "it reports no rate"
         if state in ("pending", "running"):
             return "The baseline has not finished a trial yet."

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 
 from knobsweep.analysis.records import VerdictRules
-from knobsweep.analysis.verdict.measure import Measure
+from knobsweep.analysis.verdict.measure import Measure, headline_of
 from knobsweep.analysis.verdict.rows import Row, Standing
 from knobsweep.analysis.verdict.settings import changes
 from knobsweep.analysis.verdict.wording import counted, listed, number, percent
@@ -54,7 +54,14 @@ def _objections(
     if unfairness:
         yield "unranked", unfairness
     elif row.ok_trials and row.value is None:
-        yield "unranked", f"it reports no {measure.label}"
+        case = headline_of(row.ok_trials[0].summary)
+        if case and case.status != "ok":
+            yield (
+                "rejected",
+                f"{case.name} is {case.status}" + (f" ({case.note})" if case.note else ""),
+            )
+        else:
+            yield "unranked", f"it reports no {measure.label}"
     quality = row.quality
     if quality and quality.worse_by and quality.outcome in ("worse", "doubtful"):
         reason = (
@@ -69,8 +76,8 @@ def _objections(
     if memory and memory.is_limited and limit and memory.peak_mib > limit:
         yield (
             "rejected",
-            f"its peak of {memory.peak_mib:,.0f} MiB is over the limit of {limit:,.0f}",
+            f"{memory.peak_mib:,.0f} MiB of memory is over the limit of {limit:,.0f} MiB",
         )
     rate, floor = row.tokens_per_s, rules.min_tokens_per_s
     if rate and floor and rate < floor:
-        yield "rejected", f"its {number(rate)} tokens/s are under the floor of {number(floor)}"
+        yield "rejected", f"{number(rate)} tokens/s is under the floor of {number(floor)}"

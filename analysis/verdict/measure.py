@@ -80,7 +80,7 @@ def _measures(trials: Sequence[Trial]) -> Iterator[Measure]:
         SAMPLE_SIZE_KEY,
         "With no token rate, the ranking is on samples/s. That is fair if samples are of one size.",
     )
-    if headline := next(filter(None, (_headline(trial.summary) for trial in trials)), None):
+    if headline := next(filter(None, (headline_of(trial.summary) for trial in trials)), None):
         yield _headline_measure(headline)
     yield Measure(
         "step time",
@@ -93,13 +93,13 @@ def _measures(trials: Sequence[Trial]) -> Iterator[Measure]:
     )
 
 
-def _headline(summary: Summary) -> Case | None:
+def headline_of(summary: Summary) -> Case | None:
     return next((case for case in summary.cases if case.role == "headline"), None)
 
 
 def _headline_measure(model: Case) -> Measure:
     def read(summary: Summary) -> float | None:
-        case = _headline(summary)
+        case = headline_of(summary)
         if case and case.status == "ok" and (case.metric, case.unit) == (model.metric, model.unit):
             return case.value
         return None

@@ -13,6 +13,7 @@ from knobsweep.analysis.verdict.noise import Noise
 from knobsweep.analysis.verdict.pool import Series
 from knobsweep.analysis.verdict.quality import Curves, check_quality
 from knobsweep.analysis.verdict.rows import Row
+from knobsweep.analysis.verdict.wording import listed
 from knobsweep.base.errors import UserError
 
 Outcome = Literal["regressed", "improved", "unchanged", "unsure", "untested"]
@@ -38,8 +39,9 @@ def find_shifts(new: Sequence[Comparison], old: Sequence[Comparison]) -> list[Sh
     count = sum(len(namesakes) for _, namesakes in matches)
     if not count:
         raise UserError(
-            "The two have no configuration in common: none has the same name, hardware, model, "
-            "workload, kind of device and data. Run the same sweep on both sides."
+            "The two have no configuration in common. The new one has "
+            f"{_contents(new)}; the old one has {_contents(old)}. Run the same sweep on both "
+            "sides, on the same kind of device."
         )
     shifts = []
     for comparison, namesakes in matches:
@@ -54,6 +56,12 @@ def find_shifts(new: Sequence[Comparison], old: Sequence[Comparison]) -> list[Sh
                 reason = "the old sweep does not have it on this device and data"
                 shifts.append(Shift(comparison.venue, row.name, "untested", reason=reason))
     return shifts
+
+
+def _contents(comparisons: Sequence[Comparison]) -> str:
+    first = comparisons[0]
+    venue = ", ".join(f"{key} {value}" for key, value in first.venue._asdict().items() if value)
+    return f"{listed([row.name for row in first.configurations])} ({venue})"
 
 
 def _namesakes(new: Comparison, old: Sequence[Comparison]) -> dict[str, tuple[Row, Comparison]]:

@@ -49,7 +49,7 @@ class Row:
 
     @property
     def ok_trials(self) -> list[Trial]:
-        return [trial for trial in self.trials if trial.summary.status == "ok"]
+        return [trial for trial in self.trials if is_ok(trial)]
 
     @property
     def faults(self) -> list[Trial]:
@@ -69,12 +69,20 @@ class Row:
         return max(counts, key=lambda status: (status != "pending", counts[status]))
 
 
+def is_ok(trial: Trial) -> bool:
+    """A plain log that just stops counts too: that is how many old runs were ended."""
+    summary = trial.summary
+    return summary.status == "ok" or (
+        summary.status == "incomplete" and trial.start is None and summary.steps > 0
+    )
+
+
 def is_disturbed(trial: Trial) -> bool:
     return trial.result is not None and trial.result.usage.shared_device
 
 
 def measure_row(entrant: Entrant, measure: Measure, settings: Settings, is_baseline: bool) -> Row:
-    ok = {block: trial for block, trial in entrant.trials.items() if trial.summary.status == "ok"}
+    ok = {block: trial for block, trial in entrant.trials.items() if is_ok(trial)}
     values = {block: value for block, trial in ok.items() if (value := measure.value(trial))}
     sound = {block: value for block, value in values.items() if not is_disturbed(ok[block])}
     # Trials on a shared device give numbers where there are no others, but never a claim.

@@ -1,5 +1,6 @@
 """Synthetic sweeps, in memory or stored as the launcher stores them."""
 
+import io
 import itertools
 from pathlib import Path
 
@@ -8,6 +9,7 @@ import numpy as np
 from knobsweep.analysis import store
 from knobsweep.analysis.logs import StepSeries, write_steps
 from knobsweep.analysis.records import Configuration, Device, Plan, Result, Round, Start, Usage
+from knobsweep.analysis.report import build_report, print_report
 from knobsweep.analysis.summary import Quality, QualityCurve, Summary
 
 GPU = Device(name="Test GPU", type="cuda")
@@ -85,6 +87,19 @@ def _trial(configuration, number, outcome, now):
         ended_at=now, summary=said, usage=details["usage"], transient=details["transient"]
     )
     return store.Trial(configuration, number, said, 1, None, start, result)
+
+
+def judged(table, **options):
+    """The verdict on a table, and its rows by name."""
+    (comparison,) = build_report([sweep(table, **options)]).comparisons
+    return comparison.verdict, {row.name: row for row in comparison.configurations}
+
+
+def printed(*sweeps, **options):
+    """The report as a terminal shows it, with every run of white space as one space."""
+    text = io.StringIO()
+    print_report(build_report(sweeps, **options), text)
+    return " ".join(text.getvalue().split())
 
 
 def save(stored, directory, with_steps=False):

@@ -1,0 +1,98 @@
+"""The verdict in words: the claim, what it rests on, and who was passed over."""
+
+from knobsweep.analysis.report.document import Block, Bullets, Paragraph, Tone
+from knobsweep.analysis.report.matrix import speedup_cell
+from knobsweep.analysis.verdict.comparison import Comparison
+from knobsweep.analysis.verdict.rows import Row
+from knobsweep.analysis.verdict.wording import (
+    MAX_NAMES,
+    factor,
+    listed,
+    number,
+    percent,
+)
+
+_TONES: dict[str, Tone] = {"faster": "good", "baseline": "good", "inconclusive": "unsure"}
+
+
+def verdict_blocks(comparison: Comparison) -> list[Block]:
+    verdict = comparison.verdict
+    if len(comparison.configurations) == 1 and comparison.baseline:
+        return []
+    remarks = _remarks(comparison)
+    headline = Paragraph(f"Verdict: {verdict.kind}. {verdict.reason}", _TONES[verdict.kind])
+    return [headline, Bullets(remarks)] if remarks else [headline]
+
+
+def _remarks(comparison: Comparison) -> list[str]:
+    verdict, front, rules = comparison.verdict, comparison.front, comparison.rules
+    remarks = []
+    if verdict.kind == "faster" and front:
+        remarks.append(_quality_remark(front, rules.quality_tolerance))
+        if front.memory and front.memory.is_limited and rules.memory_limit_mib:
+            remarks.append(f"It fits the memory limit of {rules.memory_limit_mib:,.0f} MiB.")
+        elif rules.memory_limit_mib:
+            remarks.append("Its memory on the device is unknown, so the limit was not checked.")
+        if floor := rules.min_tokens_per_s:
+            remarks.append(
+                f"It clears the floor of {number(floor)} tokens/s."
+                if front.tokens_per_s
+                else "It has no token rate, so the floor was not checked."
+            )
+    if front and verdict.ties and front.log_speeds:
+        remarks.append(f"Too close to tell from {front.name}: {listed(verdict.ties)}.")
+    elif front and not verdict.best and not (front.gain and front.gain.error):
+        fastest = "Predicted fastest" if comparison.predicted else "Fastest so far"
+        speedup = f", at {speedup_cell(front.speedup)}" if front.gain else ""
+        remarks.append(f"{fastest}: {front.name}{speedup}.")
+    remarks += _passed_over(comparison)
+    if verdict.repeats_needed:
+        remarks.append(
+            f"About {verdict.repeats_needed} repeats in all should settle it: "
+            f"`knobsweep resume DIR --repeats {verdict.repeats_needed}`."
+            if any(trial.start for row in comparison.configurations for trial in row.trials)
+            else f"About {verdict.repeats_needed} runs of each should settle it."
+        )
+    elif verdict.kind == "inconclusive" and _has_open_interval(comparison):
+        remarks.append("No practical number of repeats would settle it. Quieten the machine.")
+    return remarks
+
+
+def _has_open_interval(comparison: Comparison) -> bool:
+    undecided = set(comparison.verdict.undecided)
+    return any(row.gain for row in comparison.configurations if row.name in undecided)
+
+
+def _passed_over(comparison: Comparison) -> list[str]:
+    """Those that are faster than the front runner and fail a gate, fastest first."""
+    front = comparison.front
+    to_beat = front.speedup.value if front and front.speedup else 1.0
+    faster = sorted(
+        (
+            (row.speedup.value, row.name, "; ".join(row.reasons))
+            for row in comparison.configurations
+            if row.reasons and row.speedup and row.speedup.value > to_beat and not row.is_baseline
+        ),
+        reverse=True,
+    )
+    lines = [f"{name} ({factor(x)}×) is faster, but {why}." for x, name, why in faster[:MAX_NAMES]]
+    if rest := [name for _, name, _ in faster[MAX_NAMES:]]:
+        lines.append(f"Also faster, and stopped by a gate: {listed(rest)}.")
+    return lines
+
+
+def _quality_remark(best: Row, tolerance: float) -> str:
+    check = best.quality
+    if check is None:
+        return "Quality was not checked: the logs give none at the quality step."
+    if check.worse_by is None:
+        return f"Quality was not checked: no {check.name} of the baseline's is at equal tokens."
+    way = "worse than" if check.worse_by > 0 else "better than"
+    change = f"{abs(check.worse_by):.2%} {way}" if round(check.worse_by, 4) else "the same as"
+    remark = f"Its {check.name} at {check.where} is {change} the baseline's"
+    remark += f" (tolerance {percent(tolerance)})."
+    if check.worse_by_at_most is not None and check.worse_by_at_most > tolerance:
+        remark += f" Seed noise leaves room for up to {check.worse_by_at_most:.1%} worse."
+    if check.axis != "tokens":
+        remark += f" Token counts are unknown, so this is at equal {check.axis}."
+    return remark

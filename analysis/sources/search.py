@@ -1,0 +1,96 @@
+"""Finds the sweeps and the other runs behind the paths that a user gives."""
+
+import glob
+import os
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from knobsweep.analysis.logs import load_format_option
+from knobsweep.analysis.sources.foreign import HydraRecord, Run, as_sweep
+from knobsweep.analysis.store import PLAN_FILE, StoredSweep, is_sweep, read_sweep
+from knobsweep.analysis.summary import LogOptions
+from knobsweep.base.errors import UserError
+from knobsweep.base.yaml_input import read_yaml
+
+LOG_SUFFIXES = (".log", ".out", ".txt", ".jsonl")
+LOG_NAMES = ("metrics.csv", "trainer_state.json")
+MAX_FOLDER_DEPTH = 4
+_HYDRA_RECORDS = ".hydra"
+
+
+def open_sources(
+    sources: Sequence[str | os.PathLike[str]], options: LogOptions
+) -> list[StoredSweep]:
+    """Each sweep for itself, then all other runs as one. `options` say how to read the latter.
+
+    A source is a path, a glob, or NAME=GLOB for logs that are repeats of one configuration.
+    """
+    sweeps = []
+    runs: dict[Path, Run] = {}
+    for source in sources:
+        name, paths = _expand(os.fspath(source))
+        found = [one for path in paths for one in _search(path, MAX_FOLDER_DEPTH)]
+        if not found:
+            raise UserError(
+                f"{source} holds no sweep ({PLAN_FILE}) and no log ({', '.join(LOG_SUFFIXES)}). "
+                "Name a folder under multirun/, or the log files themselves."
+            )
+        stored = [read_sweep(one) for one in found if isinstance(one, Path)]
+        sweeps += stored
+        for run in found:
+            # Loose files beside sweeps are most likely copies of those sweeps' output.
+            if isinstance(run, Run) and (not stored or run.hydra):
+                runs.setdefault(run.path.resolve(), replace(run, name=name))
+    return [*sweeps, as_sweep(list(runs.values()), load_format_option(options))] if runs else sweeps
+
+
+def _expand(source: str) -> tuple[str | None, list[Path]]:
+    label, _, rest = source.partition("=")
+    for name, pattern in [(None, source), (label, rest)]:
+        # Path.expanduser raises on an unknown user, and Path.glob takes no absolute pattern.
+        pattern = os.path.expanduser(pattern)  # noqa: PTH111
+        if pattern and Path(pattern).exists():
+            return name, [Path(pattern)]
+        if matches := glob.glob(pattern, recursive=True):  # noqa: PTH207
+            return name, sorted(map(Path, matches), key=_natural)
+    raise UserError(f"There is no {source}. Name a sweep's folder, a folder of logs or a log.")
+
+
+def _search(path: Path, depth: int) -> Iterator[Path | Run]:
+    """The sweeps' folders and the other runs at or under a path."""
+    if not path.is_dir():
+        is_record = (path.name == PLAN_FILE or path.stem == "matrix") and is_sweep(path.parent)
+        yield path.parent if is_record else Run(path, [path], is_guess=depth < MAX_FOLDER_DEPTH)
+    elif is_sweep(path):
+        yield path
+    elif (path / _HYDRA_RECORDS).is_dir():
+        logs = sorted(filter(_is_log, path.rglob("*")), key=_natural)
+        yield Run(path, logs, hydra=_hydra_record(path / _HYDRA_RECORDS))
+    elif depth:
+        for child in sorted(path.iterdir(), key=_natural):
+            if not child.name.startswith(".") and (child.is_dir() or _is_log(child)):
+                yield from _search(child, depth - 1)
+
+
+def _is_log(path: Path) -> bool:
+    name = path.name.removesuffix(".gz")
+    return (name.endswith(LOG_SUFFIXES) or name in LOG_NAMES) and path.is_file()
+
+
+def _natural(path: Path) -> list[tuple[int, str]]:
+    """Sorts 2 before 10."""
+    return [(len(part) * part.isdigit(), part) for part in re.split(r"(\d+)", str(path))]
+
+
+def _hydra_record(folder: Path) -> HydraRecord:
+    """The config is read as it was saved: its interpolations are never resolved."""
+    config, overrides = (
+        read_yaml(folder / name) if (folder / name).is_file() else None
+        for name in ("config.yaml", "overrides.yaml")
+    )
+    return HydraRecord(
+        config if isinstance(config, dict) else {},
+        [str(line) for line in overrides] if isinstance(overrides, list) else [],
+    )

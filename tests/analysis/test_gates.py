@@ -1,0 +1,148 @@
+import msgspec
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from support.sweeps import failed, judged, summary, trial
+
+from knobsweep.analysis.records import Device, VerdictRules
+from knobsweep.analysis.verdict.frontier import undominated
+
+
+def runs(rate, qualities=(2.0, 2.0, 2.0), **fields):
+    return [summary(rate, quality, **fields) for quality in qualities]
+
+
+def test_a_faster_configuration_with_worse_quality_is_rejected():
+    table = {"base": runs(1000), "sloppy": runs(2000, [2.1] * 3), "sound": runs(1200, [2.01] * 3)}
+    verdict, rows = judged(table)
+    assert (verdict.best, rows["sloppy"].standing) == ("sound", "rejected")
+    assert rows["sloppy"].reasons == [
+        "val_bpb is 5.0% worse than the baseline's at 500,000 tokens (tolerance 1%)"
+    ]
+
+
+def test_twice_the_tokens_at_the_quality_step_earn_no_credit():
+    greedy = runs(2000, [2.08] * 3, tokens_per_step=2000)
+    assert greedy[0].quality.value < 2.0
+    verdict, rows = judged({"base": runs(1000), "greedy": greedy})
+    assert verdict.best == "base"
+    assert rows["greedy"].quality.worse_by == pytest.approx(0.04)
+
+
+def test_half_the_tokens_at_the_quality_step_bring_no_blame():
+    verdict, _ = judged({"base": runs(1000), "small": runs(2000, tokens_per_step=500)})
+    assert verdict.best == "small"
+
+
+def test_sparse_evaluations_are_compared_where_both_have_one():
+    table = {"base": runs(1000, every=500), "big": runs(2000, every=500, tokens_per_step=2000)}
+    _, rows = judged(table)
+    assert (rows["big"].quality.position, rows["big"].quality.worse_by) == (1e6, 0)
+    assert rows["base"].quality.value == rows["big"].quality.value
+
+
+@pytest.mark.parametrize(("quality", "outcome"), [(2.0, "unknown"), (2.4, "worse")])
+def test_curves_that_never_meet_give_blame_but_no_credit(quality, outcome):
+    once = {"every": 500, "steps": 500}
+    big = runs(2000, [quality] * 3, tokens_per_step=2000, **once)
+    _, rows = judged({"base": runs(1000, **once), "big": big})
+    assert rows["big"].quality.outcome == outcome
+
+
+def test_noise_that_a_round_shares_does_not_matter():
+    seeds = [1.8, 2.0, 2.3]
+    table = {"base": runs(1000, seeds), "same": runs(1500, seeds)}
+    verdict, rows = judged(table | {"worse": runs(2000, [1.02 * one for one in seeds])})
+    assert (verdict.best, rows["worse"].standing) == ("same", "rejected")
+
+
+def test_seed_noise_does_not_block_a_winner_that_is_no_worse_on_average():
+    verdict, rows = judged({"base": runs(1000), "fast": runs(2000, [1.95, 2.06, 2.0])})
+    assert verdict.best == "fast"
+    assert rows["fast"].quality.worse_by_at_most > 0.01
+
+
+def test_a_loss_that_may_be_seed_noise_leaves_the_verdict_open():
+    verdict, rows = judged({"base": runs(1000), "fast": runs(2000, [1.98, 2.16, 2.04])})
+    assert (verdict.kind, rows["fast"].standing) == ("inconclusive", "doubtful")
+
+
+def test_a_metric_that_should_rise_is_judged_that_way():
+    def accuracy(rate, value):
+        one = summary(rate, lambda _: value)
+        curve = msgspec.structs.replace(one.quality_curve, better="higher")
+        return [msgspec.structs.replace(one, quality_curve=curve)] * 3
+
+    table = {"base": accuracy(1000, 0.8), "up": accuracy(1500, 0.9), "down": accuracy(2000, 0.7)}
+    assert judged(table)[0].best == "up"
+
+
+def test_without_token_counts_quality_is_compared_at_equal_steps_if_those_look_equal():
+    table = {
+        "a": runs(1000, tokens_per_step=None),
+        "b": runs(2000, [2.2] * 3, tokens_per_step=None),
+    }
+    check = judged(table)[1]["b"].quality
+    assert (check.axis, check.position, check.outcome) == ("steps", 500, "worse")
+    each = {name: {"config": {"knobs": {"batch_size": n}}} for name, n in (("a", 16), ("b", 8))}
+    assert judged(table, each=each)[1]["b"].quality.outcome == "unknown"
+
+
+def test_a_winner_must_fit_the_memory_limit():
+    table = {
+        name: runs(rate, peak_memory_mib=mib, peak_memory_kind="allocated")
+        for name, rate, mib in [("base", 1000, 5000), ("fits", 1500, 8000), ("big", 2000, 8001)]
+    }
+    verdict, rows = judged(table, verdict=VerdictRules(memory_limit_mib=8000))
+    assert (verdict.best, rows["big"].standing) == ("fits", "rejected")
+
+
+@pytest.mark.parametrize(
+    ("kind", "usage", "best"),
+    [
+        ("cuda", {"peak_host_memory_mib": 9000}, "fast"),
+        ("cuda", {"peak_host_memory_mib": 100, "peak_device_memory_mib": 9000}, "base"),
+        ("cpu", {"peak_host_memory_mib": 9000}, "base"),
+    ],
+)
+def test_the_limit_is_on_the_memory_of_the_device_that_trains(kind, usage, best):
+    device = Device(name="it", type=kind)
+    table = {"base": [trial(1000, device)] * 2, "fast": [trial(2000, device, **usage)] * 2}
+    assert judged(table, verdict=VerdictRules(memory_limit_mib=8000))[0].best == best
+
+
+@pytest.mark.parametrize(("floor", "best"), [(1500, "fast"), (2500, None)])
+def test_nothing_under_the_floor_is_named_best(floor, best):
+    table = {"base": runs(1000), "fast": runs(2000)}
+    assert judged(table, verdict=VerdictRules(min_tokens_per_s=floor))[0].best == best
+
+
+@pytest.mark.parametrize(
+    ("mishap", "best"),
+    [
+        (failed("diverged"), "base"),
+        (failed("preempted"), "fast"),
+        (trial(failed(), transient=True), "fast"),
+    ],
+)
+def test_only_a_configurations_own_failure_counts_against_it(mishap, best):
+    assert judged({"base": [1000] * 3, "fast": [2000, mishap, 2000]})[0].best == best
+
+
+def test_the_frontier_keeps_every_trade_off():
+    table = {
+        "base": runs(1000, peak_memory_mib=100),
+        "beaten": runs(1200, peak_memory_mib=300),
+        "fast": runs(1500, peak_memory_mib=200),
+        "sloppy": runs(2000, [2.2] * 3, peak_memory_mib=200),
+    }
+    rows = judged(table)[1]
+    assert [name for name, row in rows.items() if row.on_frontier] == ["base", "fast", "sloppy"]
+
+
+@given(st.lists(st.tuples(*[st.integers(0, 4)] * 3)))
+def test_the_frontier_is_what_comparing_every_pair_gives(points):
+    def beats(first, second):
+        return first != second and all(a <= b for a, b in zip(first, second, strict=True))
+
+    assert undominated(points) == {p for p in points if not any(beats(q, p) for q in points)}
