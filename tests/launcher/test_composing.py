@@ -2,7 +2,7 @@ import json
 
 import pytest
 import yaml
-from hydra._internal.hydra import Hydra
+from hydra._internal.config_loader_impl import ConfigLoaderImpl
 from hydra.core.plugins import Plugins
 from hydra.types import RunMode
 from hypothesis import given
@@ -42,7 +42,7 @@ def test_composition_equals_hydras_own(overrides):
     ours = composer.compose(next(iter(Grid(composer, overrides, multirun=False)))).values
     path = composer.loader.get_search_path()
     path.prepend("hydra", "pkg://hydra.conf")
-    theirs = Hydra.create_main_hydra2("test", path).compose_config("config", overrides, RunMode.RUN)
+    theirs = ConfigLoaderImpl(path).load_configuration("config", overrides, RunMode.RUN)
     assert ours == {k: v for k, v in OmegaConf.to_container(theirs).items() if k != "hydra"}
 
 
