@@ -34,7 +34,7 @@ BUDGET_SHARE_PER_VARIANT = 1 / 200
 class Bench:
     """What a part measures with and reports to. A part gives one of its cases the headline role."""
 
-    def __init__(self, spec: TrialSpec) -> None:
+    def __init__(self, spec: TrialSpec, dtype: str) -> None:
         self.device = open_device(spec.device)
         self.seed = spec.seed
         self.trial_dir = Path(spec.trial_dir)
@@ -43,14 +43,15 @@ class Bench:
         self._budget_s = spec.time_budget_s * BUDGET_SHARE_PER_VARIANT
         self._is_ranked_part = True
         self._ran_out_of_memory = False
-
-    def run(self, parts: Mapping[str, Callable[[], None]], options: SuiteOptions) -> None:
         self.state(
             backend=backend_name(self.device),
             architecture=architecture(self.device),
+            dtype=dtype,
             device_name=device_name(self.device),
             threads=torch.get_num_threads(),
         )
+
+    def run(self, parts: Mapping[str, Callable[[], None]], options: SuiteOptions) -> None:
         names = options.parts_to_run(list(parts))
         with _failing_allocations(self.device):
             for name in names:
@@ -75,6 +76,11 @@ class Bench:
     def report(self, case: Case, value: float | None, spread: float | None = None) -> None:
         if case.role == "headline" and not self._is_ranked_part:
             case = replace(case, role=None)
+        elif case.role == "headline":
+            what_ran = "{backend} ({architecture}) in {dtype}".format_map(self.facts)
+            case = replace(
+                case, note=f"{case.note}; on {what_ran}" if case.note else f"on {what_ran}"
+            )
         case = replace(case, value=value, spread=spread)
         self.cases.append(case)
         report_case(case)
@@ -101,11 +107,10 @@ class Bench:
                     self.report(replace(case, status="oom"), None)
 
     def time(
-        self, variants: Mapping[Key, Work | Prepared], *, min_rounds: int = 5, warmups: int = 2
+        self, variants: Mapping[Key, Work | Prepared], *, shares: int = 1, warmups: int = 2
     ) -> dict[Key, Timing]:
-        return compare(
-            variants, self.device, budget_s=self._budget_s, min_rounds=min_rounds, warmups=warmups
-        )
+        """Each variant gets `shares` of the usual time."""
+        return compare(variants, self.device, budget_s=self._budget_s * shares, warmups=warmups)
 
     def report_speedup(self, case: Case, slow: Timing, fast: Timing) -> None:
         """From the ratio within each round, in which drift cancels."""

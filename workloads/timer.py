@@ -21,7 +21,7 @@ Clock = Callable[[], float]
 
 # Long enough that reading the clock and waiting for the device are lost in it.
 MIN_SAMPLE_S = 0.005
-MAX_ROUNDS = 200
+MAX_ROUNDS = 1000
 
 
 class Stopwatch:

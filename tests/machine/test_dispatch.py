@@ -75,7 +75,8 @@ def test_loads_round_to_a_power_of_two_and_then_to_multiples_of_128():
 def test_capacity_is_768_by_default_and_unlimited_at_factor_zero():
     assert expert_capacity(1.5, 2048 * 8, 32) == 768
     assert expert_capacity(0, 2048 * 8, 32) == 2048 * 8
-    assert expert_capacity(1.1, 100, 1) == 110
+    assert expert_capacity(1.1, 400, 4) == 110
+    assert expert_capacity(1e300, 400, 4) == 400
 
 
 def test_the_rectangle_pads_every_slot_while_groups_skip_the_idle():

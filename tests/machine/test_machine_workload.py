@@ -38,22 +38,22 @@ def test_a_run_reports_its_parts_and_leaves_only_the_json(tmp_path, capsys, devi
     main(machine_spec(tmp_path, device=device, json=str(output), skip=["hardware"]))
 
     cases, saved = cases_in(capsys.readouterr().out), json.loads(output.read_text())
-    assert headlines(cases) == ["behind a cache"]
+    assert headlines(cases) == ["cached step"]
     assert [case["value"] for case in saved["cases"]] == [case.value for case in cases.values()]
     assert saved["facts"]["backend"] in {"cpu": ["CPU"], "cuda": ["CUDA", "ROCm"]}[device]
     assert saved["facts"]["dtype"] == {"cpu": "fp32", "cuda": "bf16"}[device]
     for key in [
-        ("whole window recomputed", "rate", None),
-        ("behind a cache", "peak memory", None),
+        ("recomputed step", "rate", None),
+        ("cached step", "peak memory", None),
         ("grouped dispatch", "speed-up", None),
-        ("math kernel", "behind a cache (masked)", 64),
-        ("default kernel", "causal (unmasked)", 32),
+        ("math kernel", "masked", 64),
+        ("default kernel", "causal", 32),
         ("batched SwiGLU", "with backward", None),
         ("tier on the host to slot", "rate", None),
     ]:
         assert cases[key].value > 0
     step_s = sum(case.value for case in cases.values() if case.role == "phase")
-    assert 16 / step_s == pytest.approx(cases["behind a cache", "rate", None].value)
+    assert 16 / step_s == pytest.approx(cases["cached step", "rate", None].value)
     assert list(tmp_path.iterdir()) == [output]
 
 
@@ -61,17 +61,15 @@ def test_a_run_reports_its_parts_and_leaves_only_the_json(tmp_path, capsys, devi
 def test_the_capacity_factor_decides_the_drop_share(tmp_path, capsys, factor, low, high):
     main(machine_spec(tmp_path, knobs={"capacity_factor": factor}, skip=only(PARTS, "step")))
 
-    assert (
-        low <= cases_in(capsys.readouterr().out)["behind a cache", "drop share", None].value <= high
-    )
+    assert low <= cases_in(capsys.readouterr().out)["cached step", "drop share", None].value <= high
 
 
 def test_a_hit_rate_without_loads_is_unknown_and_warm_up_loads_do_not_count(tmp_path, capsys):
     main(machine_spec(tmp_path, {"top_k": 8}, {"resident": 8}, skip=only(PARTS, "step")))
 
     cases = cases_in(capsys.readouterr().out)
-    assert cases["whole window recomputed", "loads", None].value == 0
-    assert cases["whole window recomputed", "hit rate", None].value is None
+    assert cases["recomputed step", "loads", None].value == 0
+    assert cases["recomputed step", "hit rate", None].value is None
 
 
 def test_rank_moves_the_headline(tmp_path, capsys):
@@ -91,7 +89,7 @@ def test_a_case_that_runs_out_of_memory_is_recorded_and_the_others_go_on(
     main(machine_spec(tmp_path, two_gib_mlp, skip=only(PARTS, "step", "decode", "experts")))
 
     cases = cases_in(capsys.readouterr().out)
-    assert cases["behind a cache", "rate", None].status == "oom"
+    assert cases["cached step", "rate", None].status == "oom"
     assert cases["grouped dispatch", "rate", None].status == "oom"
     assert cases["batched SwiGLU", "forward", None].value > 0
 
@@ -149,8 +147,8 @@ def test_kept_weights_give_the_shapes_and_are_never_written(tmp_path, capsys):
     main(msgspec.structs.replace(spec, model={"context_end": 32}))
 
     output = capsys.readouterr().out
-    assert messages_in(output)[0].facts["width"] == 12
-    assert cases_in(output)["whole window recomputed", "loads", None].value > 0
+    assert messages_in(output)[1].facts["width"] == 12
+    assert cases_in(output)["recomputed step", "loads", None].value > 0
     assert {path: path.read_bytes() for path in folder.iterdir()} == before
 
 

@@ -163,4 +163,4 @@ def test_each_decoding_run_starts_from_the_same_slots_and_writes_the_same_text(n
         slots.admit([7, 6, 5, 4])
 
     assert runs[0] == runs[1]
-    assert len(runs[0][2]) == 24
+    assert len(set(runs[0][2])) == 24

@@ -26,7 +26,7 @@ def test_a_run_reports_every_part_with_one_headline(capsys, monkeypatch, device)
     assert headlines(cases) == ["reward and loss"]
     assert all(case.value is not None and case.value >= 0 for case in cases.values())
     assert [x for name, _, x in cases if name == "tensor"] == [16, 32, 64, 128, 256]
-    assert [x for *key, x in cases if key == ["M2PO", "gradient bias"]] == [0, 1, 2, 3, 5, 8]
+    assert [x for *key, x in cases if key == ["M2PO", "bias"]] == [0, 1, 2, 3, 5, 8]
     assert cases["GRPO", "rate", None].value > 0
     assert cases["group, holds 50,000", "evicted", None].value == 0
 

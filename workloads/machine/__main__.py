@@ -26,10 +26,9 @@ MEASURES = {
 def main(spec: TrialSpec) -> None:
     settings = resolve(spec)
     model, knobs = settings.model, settings.knobs
-    bench = Bench(spec)
+    bench = Bench(spec, knobs.precision)
     with contextlib.closing(Rig(settings, bench.device, bench.trial_dir, spec.seed)) as rig:
         bench.state(
-            dtype=knobs.precision,
             size="quick" if settings.quick else "full",
             dispatch=knobs.dispatch,
             ram_tier="GPU" if knobs.ram_tier_on_gpu else "host",

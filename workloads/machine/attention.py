@@ -91,11 +91,12 @@ def measure_attention(bench: Bench, rig: Rig) -> None:
 
 def _measure_kernels(bench: Bench, rig: Rig, keys: int, *, masked: bool) -> None:
     queries = min(rig.settings.knobs.chunk, keys) if masked else keys
+    kind = "Attention behind a cache" if masked else "Causal attention"
     # For each query, since the two kinds have unequal numbers of them.
     case = Case(
-        section="Attention, forward and backward",
+        section=f"{kind}, forward and backward",
         name="",
-        metric="behind a cache (masked)" if masked else "causal (unmasked)",
+        metric="masked" if masked else "causal",
         unit="µs/query",
         better="lower",
         x=keys,

@@ -8,7 +8,7 @@ from knobsweep.base.protocol import Case
 from knobsweep.workloads.bench import Bench
 from knobsweep.workloads.machine.dispatch import LAYOUTS
 from knobsweep.workloads.machine.keys import DispatchName
-from knobsweep.workloads.machine.model import RecurrentMoe
+from knobsweep.workloads.machine.model import VOCABULARY, RecurrentMoe
 from knobsweep.workloads.machine.rig import Rig
 from knobsweep.workloads.timer import Prepared
 
@@ -18,7 +18,11 @@ QUICK_LENGTHS = (128, 32)
 
 
 class Decoder:
-    """Writes at a fixed depth: no character halts early."""
+    """Writes greedily at a fixed depth: no character halts early.
+
+    No character is written twice. An untrained model would repeat one for ever, and so keep
+    reading the same few experts from the processor's cache.
+    """
 
     def __init__(
         self, rig: Rig, model: RecurrentMoe, layout: DispatchName, prompt: Tensor, count: int
@@ -43,10 +47,12 @@ class Decoder:
     def run(self) -> None:
         passes = self._rig.settings.knobs.passes
         written = [self._prompt[-1:]]
+        used = torch.zeros(VOCABULARY, device=self._rig.device)
         with torch.no_grad(), self._rig.autocast():
             for _ in range(self._count):
                 readout = self._model(written[-1], self._text, passes, freeze=False)
-                written.append(readout.logits[-1].argmax(-1))
+                written.append((readout.logits[-1] + used).argmax(-1))
+                used.index_fill_(0, written[-1], -torch.inf)
         self.written = torch.cat(written[1:])
 
 

@@ -26,13 +26,16 @@ class Batch(NamedTuple):
 
 def swiglu(x: Tensor, w1: Tensor, w3: Tensor, w2_transposed: Tensor) -> Tensor:
     """(experts, rows, d) through matrices of (experts, width, d)."""
-    return torch.bmm(silu(torch.bmm(x, w1.mT)) * torch.bmm(x, w3.mT), w2_transposed)
+    # Transposing the tokens, and not the weights, gives gradients in the weights' own layout.
+    hidden = silu(torch.bmm(w1, x.mT)) * torch.bmm(w3, x.mT)
+    return torch.bmm(hidden.mT, w2_transposed)
 
 
 def expert_capacity(factor: float, assignments: int, slots: int) -> int:
     """The most assignments that one expert takes. A factor of 0 sets no limit."""
     # As a float, 1.1 × 100 is a little over 110.
-    return math.ceil(Fraction(str(factor)) * assignments / slots) if factor else assignments
+    limit = math.ceil(Fraction(str(factor)) * assignments / slots)
+    return min(limit or assignments, assignments)
 
 
 def rounded_load(load: int) -> int:

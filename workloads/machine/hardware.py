@@ -40,7 +40,7 @@ def measure_hardware(bench: Bench, rig: Rig) -> None:
     rates = {}
     for name, dtype in dtypes.items():
         role = "headline" if name == rig.settings.knobs.precision else None
-        case = Case(section=_SECTION, name=f"GEMM in {name}", metric="compute", unit="TFLOP/s")
+        case = Case(section=_SECTION, name=f"{name} GEMM", metric="rate", unit="TFLOP/s")
         case = replace(case, better="higher", role=role)
         with bench.attempt(case), _fp32_products("high" if name == "tf32" else "highest"):
             rates[name] = _gemm_tflops(bench, case, dtype)
@@ -62,7 +62,7 @@ def measure_hardware(bench: Bench, rig: Rig) -> None:
         paths.append(output_path("workload.save_hardware", rig.settings.options.save_hardware))
     for path in paths:
         write_output(path, text.encode())
-        print(f"Saved the hardware config as {path}", flush=True)
+    bench.state(hardware_config=rig.settings.options.save_hardware or CONFIG_FILE)
 
 
 def hardware_config(device: torch.device, datasheet: Datasheet) -> str:
@@ -78,7 +78,9 @@ def _gemm_tflops(bench: Bench, case: Case, dtype: torch.dtype) -> float:
         left, right = torch.randn(2, side, side, device=bench.device, dtype=dtype)
         # The layout of a linear layer.
         product = partial(torch.mm, left, right.T, out=torch.empty_like(left))
-        if measure(product, bench.device, budget_s=0, min_rounds=1).median_s > LONG_GEMM_S:
+        # The fastest, so that one interruption cannot stop the growth early.
+        probe = measure(product, bench.device, budget_s=0, min_rounds=3, warmups=1)
+        if min(probe.samples_s) > LONG_GEMM_S:
             break
     timing = bench.time({case: product})[case]
     tflops = 2 * side**3 / timing.median_s / 1e12
@@ -89,7 +91,7 @@ def _gemm_tflops(bench: Bench, case: Case, dtype: torch.dtype) -> float:
 def _copy_gbytes_s(bench: Bench, size: int, *, from_host: bool) -> float | None:
     case = Case(
         section=_SECTION,
-        name="copy from the host" if from_host else "copy within memory",
+        name="host-to-GPU copy" if from_host else "memory copy",
         metric="bandwidth",
         unit="GB/s",
         better="higher",

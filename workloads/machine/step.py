@@ -73,17 +73,17 @@ def measure_step(bench: Bench, rig: Rig) -> None:
     rate = Case(
         section="Training step", name="", metric="rate", unit="characters/s", better="higher"
     )
-    sizes = f"{knobs.passes} passes at width {settings.d_model}"
+    sizes = f"{knobs.passes} passes"
     cached = replace(
         rate,
-        name="behind a cache",
+        name="cached step",
         role="headline",
         note=f"{chunk:,} new characters after {context - chunk:,} cached; {sizes}",
     )
     recomputed = replace(
         rate,
-        name="whole window recomputed",
-        note=f"{chunk:,} new characters in {context:,}, as mini-AGI trains on files",
+        name="recomputed step",
+        note=f"{chunk:,} new characters in a window of {context:,}, as mini-AGI trains on files",
     )
 
     def behind_a_cache() -> None:
@@ -132,8 +132,8 @@ def _time_steps(
 
     case = Case(section=rate.section, name=rate.name, metric="", better="lower")
     peak = peak_memory(rig.device)
-    kind = {"host": "of the process, with the RAM tier"}.get(peak.kind, f"{peak.kind} on the GPU")
-    note = kind if has_own_peak else f"{kind}, since it began"
+    kind = "the process's, with the RAM tier" if peak.kind == "host" else f"{peak.kind} on the GPU"
+    note = kind + ("" if has_own_peak else ", since the trial began")
     bench.report(replace(case, metric="peak memory", unit="MiB", note=note), peak.mib)
     _report_routing(bench, rig, case, trainer.model, steps)
 
@@ -141,7 +141,8 @@ def _time_steps(
 def _report_routing(bench: Bench, rig: Rig, case: Case, model: RecurrentMoe, steps: int) -> None:
     routed, slots = model.pool.assignments, model.pool.slots
     router = "an untrained" if rig.settings.options.weights is None else "the saved"
-    drops = replace(case, metric="drop share", unit="%", note=f"{router} router on synthetic text")
+    note = f"like the loads, that of {router} router on synthetic text"
+    drops = replace(case, metric="drop share", unit="%", note=note)
     bench.report(drops, 100 * routed.dropped / routed.routed)
     counts, loads = slots.tier.counts, len(slots.loads.laps_s)
     bench.report(replace(case, metric="loads", unit="per step"), loads / steps)
@@ -158,7 +159,7 @@ def _report_phases(bench: Bench, trainer: Trainer) -> None:
     totals_s = {"paging": paging_s} | {name: one.total_s for name, one in trainer.phases.items()}
     totals_s["forward"] -= paging_s
     case = Case(
-        section="Phases of a step behind a cache",
+        section="Phases of a cached step",
         name="",
         metric="time",
         unit="s",

@@ -19,9 +19,8 @@ MEASURES = {
 
 def main(spec: TrialSpec) -> None:
     settings = resolve(spec)
-    bench = Bench(spec)
+    bench = Bench(spec, "fp32")
     bench.state(
-        dtype="fp32",
         size="quick" if settings.quick else "full",
         reward=settings.knobs.reward,
         loss=settings.knobs.loss,

@@ -39,7 +39,8 @@ class LossInputs:
         self.log_probs = log_probs.view(shape).to(device).requires_grad_()
         self.old_log_probs = old_log_probs.view(shape).to(device)
         self.mask = responses.mask.view(shape).to(device)
-        self.tokens = int(responses.mask.sum())
+        # Padding is not counted.
+        self.million_tokens = int(responses.mask.sum()) / 1e6
         self._knobs = settings.knobs
 
     def loss(self, name: LossName, rewards: Tensor) -> Tensor:
@@ -91,7 +92,7 @@ def measure_step(bench: Bench, settings: RlhfSettings) -> None:
         section="Learner step",
         name="reward and loss",
         metric="rate",
-        unit="tokens/s",
+        unit="M tokens/s",
         better="higher",
         role="headline",
         note=f"{sizes.batch}×{sizes.length}, without the model: not a training speed",
@@ -100,8 +101,9 @@ def measure_step(bench: Bench, settings: RlhfSettings) -> None:
         responses = planted_responses(sizes.batch, sizes)
         reward = reward_functions(responses, sizes, bench.device)[knobs.reward]
         inputs = LossInputs(responses, settings, bench.device)
-        timing = bench.time({case: lambda: inputs.gradient(knobs.loss, reward())})[case]
-        bench.report(case, inputs.tokens / timing.median_s, timing.spread)
+        # The verdict rests on this one, so it gets long enough to outlast a burst of other load.
+        timing = bench.time({case: lambda: inputs.gradient(knobs.loss, reward())}, shares=10)[case]
+        bench.report(case, inputs.million_tokens / timing.median_s, timing.spread)
 
 
 def measure_reward(bench: Bench, settings: RlhfSettings) -> None:
@@ -131,7 +133,7 @@ def measure_losses(bench: Bench, settings: RlhfSettings) -> None:
     cases: dict[LossName, tuple[Case, Case, Case]] = {}
     for name, label in LOSS_LABELS.items():
         forward = Case(section=section, name=label, metric="forward", unit="µs", better="lower")
-        rate = replace(forward, metric="rate", unit="tokens/s", better="higher")
+        rate = replace(forward, metric="rate", unit="M tokens/s", better="higher")
         if name == settings.knobs.loss:
             rate = replace(rate, role="headline")
         cases[name] = (forward, replace(forward, metric="with backward"), rate)
@@ -147,4 +149,4 @@ def measure_losses(bench: Bench, settings: RlhfSettings) -> None:
         for forward, both, rate in cases.values():
             for case in (forward, both):
                 bench.report(case, timings[case].median_s * 1e6, timings[case].spread)
-            bench.report(rate, inputs.tokens / timings[both].median_s, timings[both].spread)
+            bench.report(rate, inputs.million_tokens / timings[both].median_s, timings[both].spread)

@@ -69,6 +69,7 @@ class TextReward:
     def __call__(self, responses: Tensor, answers: Sequence[str], eos_id: int) -> Tensor:
         rewards = []
         for row, answer in zip(responses.tolist(), answers, strict=True):
-            kept = row[: row.index(eos_id)] if eos_id in row else row
+            row.append(eos_id)
+            kept = row[: row.index(eos_id)]
             rewards.append(float(answer != "" and answer in self.decode(kept)))
         return torch.tensor(rewards, device=responses.device)

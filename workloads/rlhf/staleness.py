@@ -39,6 +39,21 @@ class GradientStatistics(NamedTuple):
     masked_share: float
 
 
+_NOISE = "as a share of the true gradient; about 1% is sampling noise"
+_CURVE = Case(name="", metric="", x_name="staleness")
+# For each statistic: its heading, its case, and the factor to the case's unit.
+_CASES = {
+    "norm": ("Gradient norm", replace(_CURVE, metric="norm"), 1),
+    "variance": ("Gradient variance", replace(_CURVE, metric="variance", better="lower"), 1),
+    "bias": (
+        "Gradient bias",
+        replace(_CURVE, metric="bias", unit="%", better="lower", note=_NOISE),
+        100,
+    ),
+    "masked_share": ("Tokens without a gradient", replace(_CURVE, metric="masked", unit="%"), 100),
+}
+
+
 class TablePolicy:
     """Logits and an advantage for each context and token. Contexts are equally likely."""
 
@@ -91,17 +106,10 @@ def measure_staleness(bench: Bench, settings: RlhfSettings) -> None:
     }
     policy = TablePolicy(bench.device)
     batches = QUICK_BATCHES if settings.quick else FULL_BATCHES
-    for staleness in STALENESSES:
-        for name, found in gradient_statistics(policy, losses, staleness, batches).items():
-            case = Case(
-                section="Staleness, with synthetic drift",
-                name=name,
-                metric="gradient norm",
-                x=staleness,
-                x_name="versions behind",
-            )
-            bench.report(case, found.norm)
-            bench.report(replace(case, metric="gradient variance", better="lower"), found.variance)
-            bias = replace(case, metric="gradient bias", unit="%", better="lower")
-            bench.report(bias, 100 * found.bias)
-            bench.report(replace(case, metric="masked tokens", unit="%"), 100 * found.masked_share)
+    found = {lag: gradient_statistics(policy, losses, lag, batches) for lag in STALENESSES}
+    for field, (heading, case, scale) in _CASES.items():
+        section = f"{heading} under synthetic staleness"
+        for staleness, by_loss in found.items():
+            for name, statistics in by_loss.items():
+                point = replace(case, section=section, name=name, x=staleness)
+                bench.report(point, scale * getattr(statistics, field))

@@ -170,13 +170,14 @@ def measure_buffers(bench: Bench, settings: RlhfSettings) -> None:
             section="Buffers under concurrent producers and consumers",
             name=f"{kind}, holds {capacity:,}",
             metric="pushed",
-            unit="items/s",
+            unit="M items/s",
             better="higher",
         )
         role = "headline" if index == 0 else None
-        bench.report(replace(pushed, role=role), PUSHES / timing.mean_s, timing.spread)
+        bench.report(replace(pushed, role=role), PUSHES / 1e6 / timing.mean_s, timing.spread)
         note = "sampling removes nothing, so items repeat" if kind == "versioned" else None
         sampled = replace(pushed, metric="sampled", note=note)
-        bench.report(sampled, sum(one.sampled[-rounds:]) / rounds / timing.mean_s, timing.spread)
+        per_second = sum(one.sampled[-rounds:]) / rounds / timing.mean_s
+        bench.report(sampled, per_second / 1e6, timing.spread)
         evicted = replace(pushed, metric="evicted", unit="%", better="lower")
         bench.report(evicted, 100 * sum(one.evicted[-rounds:]) / rounds / PUSHES)
