@@ -6,7 +6,7 @@ defaults:
 command: ["${trial:python}", -m, knobsweep.workloads.gpt]
 check: knobsweep.workloads.gpt.settings.check
 pass_knobs: spec
-time_budget_s: 20
+time_budget_s: 40
 log: {warmup_steps: 5, quality_step: 40}
 
 # torch or mlx.

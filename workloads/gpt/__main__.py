@@ -37,7 +37,8 @@ def main(spec: TrialSpec) -> None:
         _train_and_profile(config, spec, data)
         if config.knobs.compile:
             eager = config._replace(knobs=replace(config.knobs, compile=False))
-            _report(comparison_cases(make_learner(eager, spec), make_learner(config, spec), data))
+            pair = make_learner(eager, spec), make_learner(config, spec)
+            _report(comparison_cases(*pair, data, budget_s=spec.time_budget_s / 2))
 
 
 def make_learner(config: GptConfig, spec: TrialSpec) -> ProfiledLearner:

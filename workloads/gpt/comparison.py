@@ -1,5 +1,6 @@
 """Eager against compiled, on the same tokens from the same weights."""
 
+import time
 from collections.abc import Iterator, Mapping
 
 from knobsweep.base.protocol import Case
@@ -10,24 +11,31 @@ from knobsweep.workloads.lm.loop import Step, take_step
 from knobsweep.workloads.lm.recipe import schedule_at
 from knobsweep.workloads.timer import Timing
 
-STEPS, DISCARDED_STEPS = 20, 5
+MAX_STEPS, MIN_STEPS, DISCARDED_STEPS = 20, 5, 2
 SECTION = "Eager against compiled"
 
 
-def train_side_by_side(learners: Mapping[str, Learner], data: Dataset) -> dict[str, list[Step]]:
+def train_side_by_side(
+    learners: Mapping[str, Learner], data: Dataset, budget_s: float
+) -> dict[str, list[Step]]:
     """Whole steps, data and optimizer included, at constant rates and in alternating order."""
     batches = {name: data.steps() for name in learners}
     steps: dict[str, list[Step]] = {name: [] for name in learners}
     order = list(learners)
-    for number in range(STEPS):
+    deadline = time.perf_counter() + budget_s
+    for number in range(MAX_STEPS):
+        if number >= MIN_STEPS and time.perf_counter() > deadline:
+            break
         for name in order:
             steps[name].append(take_step(learners[name], batches[name], schedule_at(number, None)))
         order.reverse()
     return steps
 
 
-def comparison_cases(eager: Learner, compiled: Learner, data: Dataset) -> Iterator[Case]:
-    steps = train_side_by_side({"eager": eager, "compiled": compiled}, data)
+def comparison_cases(
+    eager: Learner, compiled: Learner, data: Dataset, budget_s: float
+) -> Iterator[Case]:
+    steps = train_side_by_side({"eager": eager, "compiled": compiled}, data, budget_s)
     step_s = {}
     for name, taken in steps.items():
         timing = Timing([step.seconds for step in taken[DISCARDED_STEPS:]])
@@ -35,7 +43,8 @@ def comparison_cases(eager: Learner, compiled: Learner, data: Dataset) -> Iterat
         yield seconds_case(f"{name} step", SECTION, timing.mean_s, spread=timing.spread)
         yield Case(
             name=f"{name} step",
-            metric=f"loss at step {STEPS}",
+            metric="last loss",
+            note=f"at step {len(taken)}",
             value=taken[-1].loss,
             section=SECTION,
         )

@@ -35,7 +35,7 @@ class MlxOptimizer:
                 direction = direction + schedule.muon_decay * weights[name]
             else:
                 direction = self._adam(name, gradients[name], *group.betas)
-            updated[name] = weights[name] - group.rate * schedule.rate_factor * direction
+            updated[name] = weights[name] - group.rate_at(schedule) * direction
         return updated
 
     def _adam(self, name: str, gradient: mx.array, beta1: float, beta2: float) -> mx.array:

@@ -7,6 +7,7 @@ from knobsweep.workloads.hyena.convolution import Convolution
 from knobsweep.workloads.hyena.filter import Filter
 from knobsweep.workloads.hyena.settings import HyenaShape
 from knobsweep.workloads.lm.layers import input_matrix, zeros
+from knobsweep.workloads.lm.linear import linear
 
 SHORT_WIDTH = 3
 
@@ -23,8 +24,12 @@ class Hyena(nn.Module):
 
     def forward(self, x: Tensor, _tokens: Tensor) -> Tensor:
         """(batch, length, d), in and out."""
-        abv = functional.linear(x, self.abv.flatten(0, 1)).mT  # (batch, 3d, length)
-        abv = functional.pad(abv, (SHORT_WIDTH - 1, 0))
-        a, b, v = functional.conv1d(abv, self.short, groups=len(self.short)).chunk(3, 1)
-        y = self.convolution(b * v, self.filter(x.shape[1]))
-        return functional.linear((a * y).mT, self.out)
+        a, b, v = self._convolve_short(linear(x, self.abv.flatten(0, 1))).chunk(3, -1)
+        y = self.convolution((b * v).mT, self.filter(x.shape[1]))
+        return linear(a * y.mT, self.out)
+
+    def _convolve_short(self, x: Tensor) -> Tensor:
+        """Causal and depthwise. As an image with its channels last, x need not be transposed."""
+        image = functional.pad(x, (0, 0, SHORT_WIDTH - 1, 0))[:, None].permute(0, 3, 1, 2)
+        convolved = functional.conv2d(image, self.short[:, None], groups=len(self.short))
+        return convolved.permute(0, 2, 3, 1).squeeze(1)

@@ -6,6 +6,7 @@ from torch.nn import functional
 
 from knobsweep.workloads.lm.attention_kernel import AttentionKernel
 from knobsweep.workloads.lm.layers import Rotary, input_matrix, rms_norm, zeros
+from knobsweep.workloads.lm.linear import linear
 from knobsweep.workloads.lm.settings import Shape
 
 GATE_CHANNELS = 32
@@ -33,16 +34,16 @@ class Attention(nn.Module):
         self.gate = zeros(self.heads, min(GATE_CHANNELS, d)) if value_vocab_size else None
 
     def forward(self, x: Tensor, tokens: Tensor) -> Tensor:
-        qkv = functional.linear(x, self.qkv.flatten(0, 1)).view(*tokens.shape, 3 * self.heads, -1)
+        qkv = linear(x, self.qkv.flatten(0, 1)).view(*tokens.shape, 3 * self.heads, -1)
         qk, v = torch.split(
             qkv, [2 * self.heads, self.heads], 2
         )  # (batch, length, heads, head_size)
         if self.values is not None and self.gate is not None:
-            gate = 2 * functional.linear(x[..., :GATE_CHANNELS], self.gate).sigmoid()
+            gate = 2 * linear(x[..., :GATE_CHANNELS], self.gate).sigmoid()
             v = torch.addcmul(
                 v, gate[..., None], functional.embedding(tokens, self.values).view_as(v)
             )
         q, k = rms_norm(self.rotary(qk)).to(qkv.dtype).chunk(2, 2)
         q, k, v = (part.transpose(1, 2) for part in (q, k, v.to(qkv.dtype)))
         attended = self.kernel(q, k, v, self.window)
-        return functional.linear(attended.transpose(1, 2).flatten(2), self.out)
+        return linear(attended.transpose(1, 2).flatten(2), self.out)

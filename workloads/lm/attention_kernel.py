@@ -1,7 +1,7 @@
 """Causal attention within a window, by the kernel that `knobs.attention` names."""
 
 import contextlib
-import importlib.util
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -42,15 +42,18 @@ class AttentionKernel:
     def prepare(self, windows: set[int], head_size: int) -> None:
         """Build the masks and try the kernel, so that neither happens inside a timed step."""
         short = {window for window in windows if window < self._seq_len}
-        if self._backend == "flex" or (
-            self._backend == "auto" and short and self._has_flex(head_size)
-        ):
-            self._flex = torch.compile(flex_attention.flex_attention)
-        for window in windows if self._backend == "flex" else short:
-            self.masks[window] = self._block_mask(window) if self._flex else self._mask(window)
-        if self._backend not in ("auto", "sdpa"):
-            for window in windows:
-                self._try(window, head_size)
+        if self._backend == "flex":
+            self._use_flex(windows, head_size)
+            return
+        if self._backend == "auto" and short and self._device.type == "cuda":
+            # Flex attention skips every masked block, but needs Triton and a recent GPU.
+            with contextlib.suppress(Unavailable):
+                self._use_flex(short, head_size)
+                return
+        self._flex = None
+        self.masks = {window: self._mask(window) for window in short}
+        if self._backend in _SDPA_BACKENDS:
+            self._try(windows, head_size)
 
     @property
     def description(self) -> str:
@@ -78,22 +81,19 @@ class AttentionKernel:
             late = scaled_dot_product_attention(late_q, k, v, mask[window:])
             return torch.cat([early, late], 2)
 
-    def _has_flex(self, head_size: int) -> bool:
-        return (
-            self._device.type == "cuda"
-            and torch.cuda.get_device_capability(self._device) >= (8, 0)
-            and head_size in (16, 32, 64, 128)
-            and importlib.util.find_spec("triton") is not None
-        )
+    def _use_flex(self, windows: set[int], head_size: int) -> None:
+        self._flex = _compiled_flex()
+        self.masks = {window: self._block_mask(window) for window in windows}
+        self._try(windows, head_size)
 
     def _mask(self, window: int) -> Tensor:
         positions = torch.arange(self._seq_len, device=self._device)
-        visible = is_visible(positions[:, None], positions, window)
+        visible = _is_visible(positions[:, None], positions, window)
         return torch.where(visible, 0.0, -torch.inf).to(self._dtype)
 
     def _block_mask(self, window: int) -> flex_attention.BlockMask:
         return flex_attention.create_block_mask(
-            lambda _row, _head, query, key: is_visible(query, key, window),
+            lambda _row, _head, query, key: _is_visible(query, key, window),
             None,
             None,
             self._seq_len,
@@ -101,21 +101,30 @@ class AttentionKernel:
             device=self._device,
         )
 
-    def _try(self, window: int, head_size: int) -> None:
+    def _try(self, windows: set[int], head_size: int) -> None:
         shape = (1, 1, self._seq_len, head_size)
         x = torch.ones(shape, device=self._device, dtype=self._dtype, requires_grad=True)
-        try:
-            torch.autograd.grad(self(x, x, x, window).sum(), x)
-        except RuntimeError as error:
-            if is_out_of_memory(error):
-                raise
-            remedy = " or knobs.window_pattern=L" if window < self._seq_len else ""
-            cause = str(error).partition("\n")[0]
-            raise Unavailable(
-                f"attention={self._backend} cannot run a window of {window} in {self._dtype} "
-                f"here ({cause}). Try knobs.attention=auto{remedy}."
-            ) from None
+        for window in windows:
+            try:
+                torch.autograd.grad(self(x, x, x, window).sum(), x)
+            except RuntimeError as error:
+                if is_out_of_memory(error):
+                    raise
+                remedy = " or knobs.window_pattern=L" if window < self._seq_len else ""
+                cause = str(error).partition("\n")[0]
+                raise Unavailable(
+                    f"attention={self._backend} cannot run a window of {window} in {self._dtype} "
+                    f"here ({cause}). Try knobs.attention=auto{remedy}."
+                ) from None
 
 
-def is_visible(query: Tensor, key: Tensor, window: int) -> Tensor:
+@functools.cache
+def _compiled_flex() -> Callable[..., Any]:
+    # Each window, batch size, layout and grad mode is a graph of its own. Uncompiled, the
+    # kernel would compute every score, so past the limit it must fail rather than fall back.
+    torch._dynamo.config.recompile_limit = 64
+    return torch.compile(flex_attention.flex_attention, fullgraph=True, dynamic=False)
+
+
+def _is_visible(query: Tensor, key: Tensor, window: int) -> Tensor:
     return (key <= query) & (key > query - window)

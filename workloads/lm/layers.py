@@ -12,6 +12,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from knobsweep.workloads.lm.linear import linear
+
 NORM_EPSILON = 1e-6
 ROTARY_BASE = 10_000
 
@@ -103,4 +105,4 @@ class Mlp(nn.Module):
         self.down = zeros(d, 4 * d)
 
     def forward(self, x: Tensor) -> Tensor:
-        return functional.linear(squared_relu(functional.linear(x, self.up)), self.down)
+        return linear(squared_relu(linear(x, self.up)), self.down)

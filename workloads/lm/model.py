@@ -9,6 +9,7 @@ from torch.nn import functional
 from knobsweep.workloads.lm.attention import Attention
 from knobsweep.workloads.lm.attention_kernel import AttentionKernel
 from knobsweep.workloads.lm.layers import Mlp, Rotary, rms_norm
+from knobsweep.workloads.lm.linear import linear
 from knobsweep.workloads.lm.settings import Shape, window_lengths
 
 LOGIT_CAP = 15.0
@@ -60,7 +61,7 @@ class LanguageModel(nn.Module):
         for block, keep, add in zip(self.blocks, self.residual_scales, self.x0_scales, strict=True):
             x = block(torch.addcmul(keep * x, add, x0), tokens)
         # The logits are the largest tensor of a step, so the division is done before them.
-        return LOGIT_CAP * functional.linear(rms_norm(x) / LOGIT_CAP, self.head).float().tanh()
+        return LOGIT_CAP * linear(rms_norm(x) / LOGIT_CAP, self.head).float().tanh()
 
     def nats(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy of each target; 0 where it is ignored."""

@@ -55,7 +55,7 @@ class _AdamW:
             maximize=False,
             beta1=self._group.betas[0],
             beta2=self._group.betas[1],
-            lr=self._group.rate * schedule.rate_factor,
+            lr=self._group.rate_at(schedule),
             weight_decay=0.0,
             eps=recipe.ADAM_EPSILON,
         )
@@ -66,7 +66,7 @@ class _Muon:
 
     def __init__(self, parameters: list[Tensor], group: Group, dtype: torch.dtype) -> None:
         self._parameters = parameters
-        self._rate = group.rate
+        self._group = group
         self._dtype = dtype
         self._stacks = [_as_stack(parameter.detach()) for parameter in parameters]
         self._momentum = torch.zeros_like(torch.cat(self._stacks))
@@ -76,7 +76,7 @@ class _Muon:
         self._momentum.lerp_(gradient, 1 - schedule.muon_momentum)
         direction = gradient.lerp_(self._momentum, schedule.muon_momentum)
         update = orthogonalise(direction.to(self._dtype)).to(gradient.dtype).contiguous()
-        rate = self._rate * schedule.rate_factor
+        rate = self._group.rate_at(schedule)
         _, rows, columns = update.shape
         torch._foreach_mul_(self._stacks, 1 - rate * schedule.muon_decay)
         torch._foreach_add_(

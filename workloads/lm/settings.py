@@ -49,7 +49,7 @@ class Knobs(Settings, frozen=True):
     attention: AttentionBackend = "auto"
     # Cycled over the layers: S sees half the sequence, L all of it.
     window_pattern: str = "SSSL"
-    # None: torch's own choice.
+    # None: one for a very small model, else torch's own choice.
     threads: PositiveInt | None = None
 
 

@@ -14,10 +14,15 @@ from knobsweep.workloads.device import PeakMemory, peak_memory, synchronize
 from knobsweep.workloads.lm.attention_kernel import AttentionKernel
 from knobsweep.workloads.lm.data import Rows
 from knobsweep.workloads.lm.learner import Learner
+from knobsweep.workloads.lm.linear import goes_to_onednn
 from knobsweep.workloads.lm.model import LanguageModel
 from knobsweep.workloads.lm.optimizer import Optimizer
 from knobsweep.workloads.lm.recipe import Schedule, group_of
 from knobsweep.workloads.lm.settings import Knobs, Precision, Shape
+
+# A step this small gains about a tenth from more threads, and takes many times as long whenever
+# another process delays one of them.
+ONE_THREAD_ACTIVATIONS = 2**16
 
 ModelFunction = Callable[[LanguageModel, Tensor, Tensor], Tensor]
 
@@ -36,10 +41,11 @@ class TorchLearner(Learner):
     ) -> None:
         self.device = device
         self.precision = _choose_precision(knobs, device)
-        if knobs.threads:
-            torch.set_num_threads(knobs.threads)
+        if knobs.threads or shape.tokens_per_step * shape.d <= ONE_THREAD_ACTIVATIONS:
+            torch.set_num_threads(knobs.threads or 1)
         if device.type == "cuda":
             torch.set_float32_matmul_precision("high" if self.precision == "tf32" else "highest")
+            torch.backends.cudnn.allow_tf32 = self.precision == "tf32"
         dtype = torch.bfloat16 if self.precision == "bf16" else torch.float32
         self.kernel = AttentionKernel(knobs.attention, shape.seq_len, device, dtype)
         # Built on the CPU, so that a seed gives the same weights on every device.
@@ -54,6 +60,10 @@ class TorchLearner(Learner):
         self.loss_function: ModelFunction = LanguageModel.loss
         self.micro_batches: list[tuple[Tensor, Tensor]] = []
         self._batch_size = knobs.batch_size
+        with self._autocast():
+            self._uses_onednn = device.type == "cpu" and goes_to_onednn(
+                knobs.batch_size * shape.seq_len, shape.d
+            )
         self._losses: list[Tensor] = []
 
     def load(self, rows: Rows) -> None:
@@ -90,6 +100,7 @@ class TorchLearner(Learner):
         return {
             "dtype": self.precision,
             "attention": self.kernel.description,
+            "matmul": "onednn" if self._uses_onednn else "torch default",
             "threads": torch.get_num_threads(),
             "parameters": sum(each.numel() for each in self.model.parameters()),
         }
@@ -99,7 +110,7 @@ class TorchLearner(Learner):
             synchronize(self.device)
             return super().mark()
         # The GPU stamps an event when it gets there, so the host may run ahead as it would untimed.
-        event = torch.Event(self.device, enable_timing=True)
+        event = torch.cuda.Event(enable_timing=True)  # type: ignore[no-untyped-call]
         event.record()
         return event
 
@@ -117,6 +128,11 @@ class TorchLearner(Learner):
 
 
 def _choose_precision(knobs: Knobs, device: torch.device) -> Precision:
+    if device.type == "mps" and knobs.precision == "bf16":
+        # Where autocast cannot, it warns and goes on in fp32.
+        with torch.autocast("mps", torch.bfloat16):
+            if not torch.is_autocast_enabled("mps"):
+                raise Unavailable("precision=bf16 needs macOS 14 or later. Choose fp32.")
     if device.type != "cuda":
         return "fp32" if knobs.precision == "auto" else knobs.precision
     has_bf16 = torch.cuda.is_bf16_supported(including_emulation=False)
