@@ -85,6 +85,11 @@ def _quality_remark(best: Row, tolerance: float) -> str:
     check = best.quality
     if check is None:
         return "Quality was not checked: the logs give none at the quality step."
+    if check.worse_by is None and check.axis == "steps":
+        return (
+            "Quality was not checked: token counts are unknown, and its steps may hold other "
+            "amounts than the baseline's. Set workload.log.tokens_per_step."
+        )
     if check.worse_by is None:
         return f"Quality was not checked: no {check.name} of the baseline's is at equal tokens."
     way = "worse than" if check.worse_by > 0 else "better than"

@@ -143,15 +143,14 @@ def _memory_column(rows: Sequence[Row], prefix: str) -> Column:
 
 def _key(comparison: Comparison, rows: Sequence[Row]) -> str:
     """How to read the table, for someone who has read nothing else."""
-    measure, repeats = comparison.measure, max(len(row.ok_trials) for row in rows)
-    if not repeats:
+    measure, counts = comparison.measure, {len(row.ok_trials) for row in rows} - {0}
+    if not counts:
         return ""
     what = f"{measure.label}, {measure.better} is better"
     if comparison.predicted:
         return f"{what}: from a model of the hardware; nothing ran on it."
-    how = (
-        f"mean of {counted(repeats, 'trial')} ± standard deviation" if repeats > 1 else "one trial"
-    )
+    trials = counted(max(counts), "trial") if len(counts) == 1 else "its trials"
+    how = f"mean of {trials} ± standard deviation" if max(counts) > 1 else "one trial"
     sentences = [f"{what}: {how}."] if any(row.value for row in rows) else []
     checks = [(row.name, row.quality) for row in rows if row.quality]
     if checks:

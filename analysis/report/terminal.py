@@ -44,7 +44,7 @@ _ASCII = str.maketrans(
     {
         "×": "x",
         "–": "-",
-        "±": "~",
+        "±": "+-",
         "→": ">",
         "─": "-",
         "µ": "u",
@@ -161,10 +161,7 @@ class _Laid:
 def _table_lines(table: Table, width: int) -> Iterator[Line]:
     """Too wide a table gives long names a line of their own, then goes on in further parts."""
     names, *others = map(_Laid, table.columns)
-    spare = width - sum(len(_GAP) + column.width for column in others)
-    if names.width > spare:
-        is_short = names.width <= width // 4
-        names.width = spare if spare >= len(_GAP) and not is_short else min(names.width, width // 2)
+    names.width = _room_for_names(names.width, [len(_GAP) + one.width for one in others], width)
     parts: list[list[_Laid]] = [[names]]
     for column in others:
         used = sum(one.width + len(_GAP) for one in parts[-1])
@@ -182,6 +179,13 @@ def _table_lines(table: Table, width: int) -> Iterator[Line]:
         yield [Segment(rule[:width], _STYLES["quiet"])]
         for row, cells in enumerate(zip(*(column.cells for column in columns), strict=True)):
             yield from _row_lines(cells, columns, _STYLES.get(table.tones.get(row, "plain")))
+
+
+def _room_for_names(wanted: int, others: list[int], width: int) -> int:
+    spare = width - sum(others)
+    if wanted > width // 4 and spare >= len(_GAP):
+        return min(wanted, spare)
+    return max(0, min(wanted, width // 2, width - max(others, default=0)))
 
 
 def _row_lines(cells: tuple[str, ...], columns: list[_Laid], style: Style | None) -> Iterator[Line]:

@@ -68,6 +68,8 @@ def _objections(
             f"{quality.name} is {quality.worse_by:.1%} worse than the baseline's at "
             f"{quality.where} (tolerance {percent(rules.quality_tolerance)})"
         )
+        if quality.axis != "tokens":
+            reason += ", with token counts unknown"
         if quality.outcome == "worse":
             yield "rejected", reason
         else:

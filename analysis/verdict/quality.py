@@ -90,7 +90,7 @@ def check_quality(
 ) -> QualityCheck | None:
     """`same_steps` is False if the configs suggest that a step holds another amount of data."""
     axis = next((axis for axis in AXES if curves.on(axis) and baseline.on(axis)), None)
-    if axis is None or (axis == "steps" and not same_steps):
+    if axis is None:
         return own_quality(curves)
     ours, theirs = curves.on(axis), baseline.on(axis)
     every = [*theirs.values(), *ours.values()]
@@ -108,7 +108,9 @@ def check_quality(
         mean([curve.at(position) for curve in side.values()]) for side in (ours, theirs)
     )
     check = replace(_reading(every[0], value, position, axis), baseline_value=baseline_value)
-    return _judged(check, ours_read, theirs_read, rules)
+    judged = _judged(check, ours_read, theirs_read, rules)
+    # To look no worse after steps that may have held more data is no proof.
+    return check if axis == "steps" and not same_steps and judged.outcome == "within" else judged
 
 
 def _without_common_point(

@@ -77,15 +77,23 @@ def test_a_metric_that_should_rise_is_judged_that_way():
     assert judged(table)[0].best == "up"
 
 
-def test_without_token_counts_quality_is_compared_at_equal_steps_if_those_look_equal():
+def test_without_token_counts_quality_is_compared_at_equal_steps():
     table = {
         "a": runs(1000, tokens_per_step=None),
         "b": runs(2000, [2.2] * 3, tokens_per_step=None),
     }
     check = judged(table)[1]["b"].quality
     assert (check.axis, check.position, check.outcome) == ("steps", 500, "worse")
-    each = {name: {"config": {"knobs": {"batch_size": n}}} for name, n in (("a", 16), ("b", 8))}
-    assert judged(table, each=each)[1]["b"].quality.outcome == "unknown"
+
+
+@pytest.mark.parametrize(("quality", "outcome"), [(1.8, "unknown"), (2.2, "worse")])
+def test_without_token_counts_a_larger_batch_gets_blame_but_no_credit(quality, outcome):
+    table = {
+        "a": runs(1000, tokens_per_step=None),
+        "b": runs(2000, [quality] * 3, tokens_per_step=None),
+    }
+    each = {name: {"config": {"knobs": {"batch_size": n}}} for name, n in (("a", 8), ("b", 16))}
+    assert judged(table, each=each)[1]["b"].quality.outcome == outcome
 
 
 def test_a_winner_must_fit_the_memory_limit():

@@ -13,6 +13,18 @@ from knobsweep.analysis.report import build_report, print_report
 from knobsweep.analysis.summary import Quality, QualityCurve, Summary
 
 GPU = Device(name="Test GPU", type="cuda")
+AWKWARD_NAMES = [
+    "<b>",
+    "a|b",
+    "=1+1",
+    "[red]x[/red]",
+    "$x^$",
+    "_a_",
+    "*a*",
+    "@SUM(A1)",
+    "&lt;",
+    'a,"b',
+]
 _ticks = itertools.count()
 
 
@@ -126,3 +138,21 @@ def _series(said):
     unknown = np.full(len(step), np.nan)
     tokens = step * said.tokens_per_step
     return StepSeries(step, tokens, said.tokens_per_step / rate, rate, *[unknown] * 4)
+
+
+def plain_log(path, rate, steps=80):
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(
+        "".join(f"step={n} tps={rate} loss={1 + 9 / n:.3f}\n" for n in range(1, steps + 1))
+    )
+
+
+def hydra_job(folder, rate, config):
+    """A job's folder as Hydra's own launcher leaves it, with every key of `config` overridden."""
+    plain_log(Path(folder, "train.log"), rate)
+    records = Path(folder, ".hydra")
+    records.mkdir()
+    (records / "config.yaml").write_text("".join(f"{k}: {v}\n" for k, v in config.items()))
+    (records / "overrides.yaml").write_text("".join(f"- {k}={v}\n" for k, v in config.items()))
+    return folder

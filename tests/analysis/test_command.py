@@ -1,0 +1,215 @@
+import gzip
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from support.sweeps import failed, hydra_job, plain_log, save, summary, sweep
+
+from knobsweep.launcher.cli import main
+
+STEADY = [1000, 1010, 990]
+
+
+@pytest.fixture(autouse=True)
+def in_scratch(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def stored(name, table, **options):
+    return str(save(sweep(table, **options), Path(name)))
+
+
+@pytest.fixture
+def report(capfd):
+    """Runs `knobsweep report --json`, and gives what it printed."""
+
+    def run(*arguments, expect=0):
+        assert main(["report", *arguments, "--json"]) == expect
+        return json.loads(capfd.readouterr().out)
+
+    return run
+
+
+def trial_counts(data):
+    (comparison,) = data["comparisons"]
+    return {row["name"]: len(row["trials"]) for row in comparison["configurations"]}
+
+
+def test_flags_replace_the_recorded_rules(report):
+    table = {"a": [summary(1000, 2.0)] * 2, "b": [summary(1100, 2.06, peak_memory_mib=50)] * 2}
+    folder = stored("s", table)
+
+    def best(*flags):
+        return report(folder, *flags)["comparisons"][0]["verdict"]["best"]
+
+    lenient = ("--quality-tolerance", "0.05")
+    assert (best(), best(*lenient)) == ("a", "b")
+    assert best(*lenient, "--margin", "0.2") == best(*lenient, "--memory-limit-mib", "40") == "a"
+    assert best("--baseline", "b") == "b"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "said"),
+    [
+        ([], "Name a sweep's folder"),
+        (["nowhere"], "There is no nowhere"),
+        (["empty"], "holds no sweep"),
+        (["notes.txt"], "No training steps were found in notes.txt"),
+        (["s", "--baseline", "z"], "No configuration is named 'z'"),
+        (["s", "--confidence", "95"], "confidence"),
+        (["s", "--margin", "nan"], "finite"),
+        (["s", "--warmup-steps", "-1"], "warmup_steps"),
+        (["s", "--html", "page.pdf"], "must end in .html"),
+        (["s", "--against", "other"], "no configuration in common"),
+    ],
+)
+def test_bad_usage_gets_one_message(capfd, arguments, said):
+    stored("s", {"a": STEADY, "b": STEADY})
+    stored("other", {"a": STEADY, "b": STEADY}, hardware="h100")
+    Path("empty").mkdir()
+    Path("notes.txt").write_text("remember the milk\n")
+    assert main(["report", *arguments]) == 2
+    (message,) = capfd.readouterr().err.splitlines()
+    assert said in message
+
+
+def test_a_report_writes_only_what_was_asked_for(tmp_path):
+    folder = stored("s", {"a": STEADY})
+    before = set(tmp_path.rglob("*"))
+    assert main(["report", folder]) == 0
+    assert set(tmp_path.rglob("*")) == before
+    assert main(["report", "--html", folder, "--save", "kept"]) == 0
+    added = {str(path.relative_to(tmp_path)) for path in set(tmp_path.rglob("*")) - before}
+    assert added == {
+        "s/report.html",
+        "kept",
+        "kept/matrix.md",
+        "kept/matrix.csv",
+        "kept/matrix.json",
+    }
+
+
+def test_the_page_of_a_read_only_sweep_is_written_here():
+    folder = stored("s", {"a": STEADY})
+    Path(folder).chmod(0o555)
+    # Root ignores permissions unless it gives up that power.
+    prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    command = [*prefix, sys.executable, "-P", "-m", "knobsweep", "report", folder, "--html"]
+    subprocess.run(command, check=True, capture_output=True)
+    assert list(Path().rglob("*.html")) == [Path("report.html")]
+
+
+def test_a_damaged_trial_is_reported_beside_the_others(report):
+    folder = stored("s", {"a": STEADY, "b": [2000, 2020, 1980]})
+    Path(folder, "trials/001/round-002-try-1/result.json").write_text('{"format_ver')
+    (comparison,) = report(folder)["comparisons"]
+    assert comparison["verdict"]["best"] == "b"
+    assert [t["status"] for t in comparison["configurations"][1]["trials"]] == [
+        "ok",
+        "incomplete",
+        "ok",
+    ]
+
+
+def runs(quality):
+    return [summary(rate, quality * seed) for rate, seed in zip(STEADY, (1, 1.1, 0.9), strict=True)]
+
+
+@pytest.mark.parametrize(
+    ("new", "outcome"),
+    [
+        ([900, 905, 895], "regressed"),
+        ([failed("oom")] * 3, "regressed"),
+        (runs(2.1), "regressed"),
+        ([1005, 985, 1000], "unsure"),
+        ([1200, 1210, 1190], "improved"),
+        ([500], "untested"),
+    ],
+)
+def test_against_fails_on_a_significant_regression_alone(report, new, outcome):
+    old = stored("old", {"a": STEADY, "b": runs(2.0)})
+    folder = stored("new", {"a": STEADY, "b": new, "added": STEADY})
+    shifts = report(folder, "--against", old, expect=int(outcome == "regressed"))["against"]
+    assert [one["outcome"] for one in shifts] == ["unsure", outcome, "untested"]
+
+
+def test_a_regression_of_the_whole_sweep_is_told_in_words(capfd):
+    old, new = (
+        stored(n, {"a": [r] * 2, "b": [2 * r] * 2}) for n, r in (("old", 1000), ("new", 900))
+    )
+    assert main(["report", new, "--against", old]) == 1
+    assert capfd.readouterr().out.endswith("Regression: a and b.\n")
+
+
+def test_plain_logs_become_a_matrix_with_seeds_as_repeats(report):
+    for seed, jitter in enumerate(STEADY):
+        plain_log(f"logs/fast-seed{seed}.log", 2 * jitter)
+        plain_log(f"logs/the_baseline_run_{seed}.txt", jitter)
+    Path("logs/requirements.txt").write_text("torch\n")
+    data = report("logs")
+    assert trial_counts(data) == {"the_baseline": 3, "fast": 3}
+    assert data["comparisons"][0]["verdict"]["best"] == "fast"
+    assert "requirements.txt" in data["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("files", "sources", "counts"),
+    [
+        (["bs_16.log", "bs_8.log"], ["."], {"bs_8": 1, "bs_16": 1}),
+        (["run1.log", "run2.log"], ["run2.log", "run1.log", "./run1.log"], {"run2": 1, "run1": 1}),
+        (["a/out.log", "b/out.log"], ["*/out.log"], {"a": 1, "b": 1}),
+        (["a/seed1/out.log", "a/seed2/out.log", "b/seed1/out.log"], ["a", "b"], {"a": 2, "b": 1}),
+        (["7.out", "8.out", "9.out"], ["old=[78].out", "new=9.out"], {"old": 2, "new": 1}),
+        (["lr=0.1.log", "lr=0.2.log"], ["lr=0.1.log", "lr=0.2.log"], {"lr=0.1": 1, "lr=0.2": 1}),
+        (["x/a.log", "b.log"], ["x/../b.log", "x/a.log"], {"b": 1, "x/a": 1}),
+        (["caf\udce9.log"], ["."], {"caf?": 1}),
+    ],
+)
+def test_logs_are_named_for_their_files(report, files, sources, counts):
+    for name in files:
+        plain_log(name, 1000)
+    assert list(trial_counts(report(*sources)).items()) == list(counts.items())
+
+
+def test_logs_with_step_times_are_ranked_on_tokens_when_told_the_step_size(report):
+    lines = "".join(f"step={step} dt=0.5s loss=2.0\n" for step in range(1, 99))
+    Path("a.log.gz").write_bytes(gzip.compress(lines.encode()))
+    (comparison,) = report(".", "--tokens-per-step", "4096")["comparisons"]
+    assert comparison["configurations"][0]["tokens_per_s"] == 8192
+
+
+def test_step_times_of_logs_named_for_their_batch_size_are_not_ranked(report):
+    for size in (8, 16):
+        Path(f"bs{size}.log").write_text("".join(f"step={n} dt={size}ms\n" for n in range(1, 99)))
+    assert report(".")["comparisons"][0]["configurations"][1]["speedup"] is None
+
+
+def test_a_hydra_multirun_folder_becomes_a_matrix(report):
+    jobs = [(lr, seed) for lr in (1, 2) for seed in range(6)]
+    for number, (lr, seed) in enumerate(jobs):
+        hydra_job(f"multirun/day/time/{number}", 1000 * lr + seed, {"lr": lr, "seed": seed, "n": 3})
+    Path(hydra_job("multirun/day/time/12", 1, {"lr": 3, "seed": 0, "n": 3}), "train.log").unlink()
+    data = report("multirun")
+    assert trial_counts(data) == {"lr=1": 6, "lr=2": 6, "lr=3": 1}
+    assert data["comparisons"][0]["verdict"]["best"] == "lr=2"
+
+
+def test_hydra_jobs_with_other_configs_are_not_pooled(report):
+    hydra_job("m/monday/0", 1000, {"lr": 1})
+    Path(hydra_job("m/tuesday/0", 1000, {"lr": 1}), ".hydra/config.yaml").write_text(
+        "lr: 1\nn: ${x}"
+    )
+    assert trial_counts(report("m")) == {"default": 1, "default (config 2)": 1}
+
+
+def test_real_logs_of_many_trainers_make_one_report(report, shared):
+    (comparison,) = report(str(shared / "logs"), "--baseline", "nanochat/base_d24_ok")[
+        "comparisons"
+    ]
+    rows = {row["name"]: row for row in comparison["configurations"]}
+    assert rows["nanochat/speedrun_oom"]["status"] == "oom"
+    assert rows["autoresearch/cuda_torchrun_ok"]["speedup"] > 1
+    assert comparison["verdict"]["kind"] == "inconclusive"
