@@ -32,8 +32,8 @@ def has_precision(device: torch.device, precision: Precision) -> bool:
     if precision != "bf16" or device.type == "cpu":
         return True
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
-    return bool(torch.backends.mps.is_macos_or_newer(14, 0))
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
+    return torch.backends.mps.is_macos_or_newer(14, 0)
 
 
 class Rig:
