@@ -1,22 +1,22 @@
 import json
-import subprocess
-import sys
 
 import pytest
+from support.cli import Project
 from support.predicting import run, run_json
 
 
-def knobsweep(folder, *arguments):
-    command = [sys.executable, "-m", "knobsweep", *arguments]
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+@pytest.fixture
+def project(tmp_path):
+    project = Project(tmp_path)
+    yield project
+    project.close()
 
 
-def test_a_sweep_goes_through_the_matrix_and_survives_bad_layouts(tmp_path, capsys):
+def test_a_sweep_goes_through_the_matrix_and_survives_bad_layouts(project, capsys):
     overrides = ["hardware=h100", "model=llama2_13b"]
-    sweep = knobsweep(tmp_path, "-m", "workload=predict", *overrides, "knobs.tp=1,2,3")
-    assert sweep.returncode == 0, sweep.stderr
+    sweep = project.run("-m", "workload=predict", *overrides, "knobs.tp=1,2,3")
     assert "predicted" in sweep.stdout.lower() and "does not fit" in sweep.stdout
-    [matrix] = tmp_path.rglob("matrix.json")
+    [matrix] = project.folder.rglob("matrix.json")
     [comparison] = json.loads(matrix.read_text())["comparisons"]
     too_large, fine, impossible = (one["trials"][0] for one in comparison["configurations"])
     assert impossible["status"] == "unavailable" and "knobs.tp" in impossible["reason"]
@@ -30,6 +30,16 @@ def test_a_sweep_goes_through_the_matrix_and_survives_bad_layouts(tmp_path, caps
     assert sum(case["value"] for case in cases(fine, "phase")) == pytest.approx(
         alone["total_time_s"]
     )
+
+
+def test_the_screen_spares_a_measured_sweep_what_cannot_fit(project):
+    on_this_cpu = ("hardware=a100", "hardware.device=cpu", "hardware.gpu_name=null")
+    project.sweep(
+        *on_this_cpu, "model=gpt2_124m", "+knobs.batch_size=8,4096", "screen=true", "repeats=1"
+    )
+    small, large = sorted(project.trials(), key=lambda trial: trial.configuration.id)
+    assert small.summary.status == "ok" and small.configuration.prediction.fits
+    assert large.summary.status == "unavailable" and "predicted to need" in large.summary.reason
 
 
 @pytest.mark.parametrize(
@@ -66,6 +76,7 @@ def test_the_search_keeps_stated_knobs_and_its_winner_can_be_typed_back(capsys):
     [
         ("hardware=cpu", "hardware.datasheet.peak_tflops is missing"),
         ("model=hyena_tiny", "model.kind"),
+        ("hardware.datasheet.peak_tflops.bf16=1e-320", "Check their units"),
         ("knobs.zero=3", "knobs.zero"),
         ("knobs.stack=jax", "knobs.stack"),
         ("knobs.precision=fp8", "knobs.precision"),

@@ -57,6 +57,8 @@ def test_the_summary_leaves_suspect_rows_out_and_plots_names_as_text(table, caps
         (f"My runs,,\n\n{GEMMS}\n,,,\n", "utf-8"),
         (GEMMS.replace("gpu,dtype", " GPU , Dtype").replace("4096", "4096.0"), "utf-8"),
         (GEMMS.replace("8192", '"8,192"'), "utf-8"),
+        (GEMMS.replace("0.0005", '"0,0005"'), "utf-8"),
+        (f"```csv\n{GEMMS}```\n", "utf-8"),
     ],
 )
 def test_a_table_reads_the_same_however_it_was_saved(table, capsys, text, encoding):

@@ -1,5 +1,7 @@
 """One question to the predictor, from whichever input it came."""
 
+import math
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -55,6 +57,15 @@ class Job:
         return System(device, network, CONSTANTS, self.price_per_gpu_hour)
 
     def predict(self) -> Estimate:
+        with suppress(ArithmeticError):
+            estimate = self._estimate()
+            if all(math.isfinite(value or 0) for value in estimate.all_figures().values()):
+                return estimate
+        raise UserError(
+            "The hardware's rates are too large or too small to use. Check their units."
+        )
+
+    def _estimate(self) -> Estimate:
         with keys_spelt_as(self.spellings):
             match self.shape, self.layout:
                 case GemmShape() as gemm, GemmLayout() as split:

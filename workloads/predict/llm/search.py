@@ -90,8 +90,12 @@ def _spreads(
         return [getattr(base, knob)] if knob in fixed else free
 
     refusal, found = None, False
-    degrees = [options(knob, _divisors(base.gpus)) for knob in ("tp", "pp", "cp")]
-    for tp, pp, cp, ep in itertools.product(*degrees, options("ep", _divisors(shape.experts))):
+    for tp, pp, cp, ep in itertools.product(
+        options("tp", _divisors(math.gcd(base.gpus, shape.heads))),
+        options("pp", [stages for stages in _divisors(base.gpus) if stages <= shape.layers]),
+        options("cp", _divisors(math.gcd(base.gpus, base.seq_len or shape.context_len))),
+        options("ep", _divisors(shape.experts)),
+    ):
         cut = replace(base, tp=tp, pp=pp, cp=cp, ep=ep, micro_batch=1, interleave=1)
         try:
             step = plan_step(shape, cut, stack, system.network.gpus_per_node)

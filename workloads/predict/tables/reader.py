@@ -14,6 +14,7 @@ from knobsweep.base.errors import UserError
 _EMPTY = {"", "-", "na", "n/a", "#n/a", "nan", "null", "none", "unknown"}
 # The header may follow a title or comments.
 _MOST_LINES_BEFORE_HEADER = 20
+_TWO_READINGS = re.compile(r"[1-9]\d{0,2}[.,]\d{3}")
 
 
 @dataclass(frozen=True)
@@ -39,12 +40,13 @@ class Row:
         if cell is None:
             return None
         digits = re.sub(r"[\s']", "", cell)
-        if self.decimal_mark is None and re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", digits):
+        mark = _own_mark(digits) or self.decimal_mark
+        if mark is None and _TWO_READINGS.fullmatch(digits):
             raise UserError(
                 f"Column {column}: '{cell}' may hold a decimal mark or a thousands separator. "
-                "Write numbers without thousands separators."
+                "Write numbers with one kind of decimal mark, and no thousands separators."
             )
-        mark = self.decimal_mark or ("," if digits.count(",") == 1 else ".")
+        mark = mark or "."
         separator = "." if mark == "," else ","
         if re.fullmatch(rf"[1-9]\d{{0,2}}(\{separator}\d{{3}})+(\{mark}\d*)?", digits):
             digits = digits.replace(separator, "")
@@ -90,7 +92,7 @@ def read_table(path: Path, known_columns: Collection[str]) -> tuple[list[str], l
     mark = _decimal_mark([cell for _, cells in records for cell in cells], delimiter)
     rows = []
     for line_number, cells in records:
-        if not any(cells) or cells[0].startswith("#") or _names(cells) == header:
+        if not any(cells) or cells[0].startswith(("#", "```")) or _names(cells) == header:
             continue
         if any(cells[len(header) :]):
             raise UserError(
@@ -126,10 +128,19 @@ def _names(cells: list[str]) -> list[str]:
     return [re.sub(r"[\s-]+", "_", cell.strip().lower()) for cell in cells]
 
 
+def _own_mark(digits: str) -> str | None:
+    """The decimal mark, if this number alone shows it."""
+    if not re.fullmatch(r"[\d.,]*\d[.,]\d+([eE][-+]?\d+)?", digits) or _TWO_READINGS.fullmatch(
+        digits
+    ):
+        return None
+    last = "." if digits.rfind(".") > digits.rfind(",") else ","
+    # A sign that comes twice separates thousands.
+    return last if digits.count(last) == 1 else ".,".replace(last, "")
+
+
 def _decimal_mark(cells: list[str], delimiter: str) -> str | None:
-    for mark in ".,":
-        # Numbers in which this mark cannot separate thousands.
-        telling = re.compile(rf"(0\{mark}\d+|\d+\{mark}(\d\d?|\d{{4,}})|\d+\{mark}\d+[eE][-+]?\d+)")
-        if any(telling.fullmatch(cell) for cell in cells):
-            return mark
+    marks = set(filter(None, map(_own_mark, cells)))
+    if len(marks) == 1:
+        return marks.pop()
     return "." if delimiter == "," else None
