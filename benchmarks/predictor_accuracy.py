@@ -216,7 +216,9 @@ def print_errors(samples: list[Sample]) -> None:
 
 def print_line(kind: str, name: str, pairs: list[tuple[Sample, float, float]]) -> None:
     if pairs:
-        shipped, unseen = (summarize_errors(pair[i] for pair in pairs) for i in (1, 2))
+        shipped, unseen = (
+            summarize_errors(column) for column in ([p[1] for p in pairs], [p[2] for p in pairs])
+        )
         print(
             f"{kind:15}{name:23}{shipped.rows:6}{shipped.mean_absolute:8.1%}"
             f"{shipped.median_absolute:8.1%}{shipped.bias:+8.1%}"
@@ -242,7 +244,9 @@ def print_ranking(samples: list[Sample]) -> None:
         key = tuple(map(sample.row.text, ("model", "kv_heads", "num_gpus", "global_batch")))
         contests.setdefault(key, []).append((out["predicted_s"], sample.measured))
     large = [times for times in contests.values() if len(times) >= 10]
-    agreement = [stats.spearmanr(*zip(*times, strict=True)).statistic for times in large]
+    agreement = [
+        stats.spearmanr([t[0] for t in times], [t[1] for t in times]).statistic for times in large
+    ]
     regret = [min(times)[1] / min(measured for _, measured in times) - 1 for times in large]
     if large:
         print(
