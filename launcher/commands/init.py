@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import io
+import os
 import re
 import shlex
 import sys
@@ -25,7 +26,9 @@ def main(argv: list[str]) -> int:
     if not re.fullmatch(r"[\w-]+", arguments.name):
         raise UserError(f"--name '{arguments.name}' must be letters, digits, _ or -.")
     folder, cwd = arguments.dir.expanduser(), arguments.cwd.expanduser().absolute()
-    python = arguments.python and str(Path(arguments.python).expanduser().absolute())
+    python = arguments.python
+    if python and Path(python).exists():
+        python = os.path.abspath(python)  # noqa: PTH100 - resolve() would leave a venv by its link
     style = arguments.style or starter.guess_style(command, cwd)
     files = {
         folder / "workload" / f"{arguments.name}.yaml": starter.workload_text(
@@ -107,5 +110,7 @@ def _try(base: list[str], seconds: float) -> int:
         print()
         summarize.main([str(trial.directory / LOG_FILE), "--explain"])
     if trial.summary.status != "ok":
-        print(f"\nThe trial's status is {trial.summary.status}: {trial.summary.reason}")
+        print(f"\nThe try failed, as {trial.summary.status}: {trial.summary.reason}")
+    elif trial.result and trial.result.exit_code:
+        print(f"\nThe try went well. It was stopped after {seconds:g} s, so its log has no end.")
     return exit_code

@@ -1,0 +1,27 @@
+PYTHON ?= python3
+BIN := .venv/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	$(BIN)/knobsweep -m knobs=baseline,b16,cache,monarch repeats=3 \
+		time_budget_s=10 workload.log.warmup_steps=20 workload.log.quality_step=100
+
+test: lint
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+.venv/.installed: pyproject.toml constraints.txt
+	test -x $(BIN)/python || $(PYTHON) -m venv .venv
+	$(INSTALL) --editable .
+	touch $@
+
+.venv/.installed-dev: .venv/.installed
+	$(INSTALL) --editable ".[dev,mlx,notebook]"
+	touch $@

@@ -1,0 +1,75 @@
+"""The package as users get it: outside the checkout, beside folders with the same names as ours."""
+
+import shutil
+import site
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+from support.cli import Project
+
+ROOT = Path(__file__).resolve().parents[1]
+PACKAGES = ("analysis", "base", "conf", "launcher", "workloads")
+
+
+def run(*command, cwd=None):
+    done = subprocess.run(list(map(str, command)), cwd=cwd, capture_output=True, text=True)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@pytest.fixture(scope="module")
+def source(tmp_path_factory):
+    """A git repository of the working tree."""
+    copy = tmp_path_factory.mktemp("source")
+    litter = shutil.ignore_patterns("__pycache__", "*.egg-info")
+    for name in ("src", *PACKAGES):
+        shutil.copytree(ROOT / name, copy / name, symlinks=True, ignore=litter)
+    for name in ("pyproject.toml", "README.md", "LICENSE"):
+        shutil.copy(ROOT / name, copy)
+    run("git", "init", "-q", cwd=copy)
+    run("git", "add", ".", cwd=copy)
+    run("git", "-c", "user.name=t", "-c", "user.email=t@example.com", "commit", "-qm.", cwd=copy)
+    return copy
+
+
+@pytest.fixture(scope="module")
+def wheel(source):
+    # Built from the source distribution, so that is checked too.
+    run(sys.executable, "-m", "build", "--no-isolation", source)
+    return next(source.glob("dist/*.whl"))
+
+
+def test_the_wheel_holds_every_file_under_the_one_name(source, wheel):
+    shipped = {name for name in zipfile.ZipFile(wheel).namelist() if ".dist-info/" not in name}
+    tracked = run("git", "ls-files", *PACKAGES, cwd=source).splitlines()
+    assert {f"knobsweep/{name}" for name in tracked} - shipped == set()
+    assert {name.partition("/")[0] for name in shipped} == {"knobsweep"}
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_an_installed_copy_sweeps_beside_a_users_own_folders(source, wheel, tmp_path, origin):
+    environment = tmp_path / "environment"
+    python = environment / "bin" / "python"
+    run(sys.executable, "-m", "venv", "--without-pip", environment)
+    # Borrows the dependencies. A folder named in a .pth file brings no editable installs with it.
+    next(environment.glob("lib/*/site-packages")).joinpath("deps.pth").write_text(
+        "\n".join(site.getsitepackages())
+    )
+    requirement = wheel if origin == "wheel" else f"git+{source.as_uri()}"
+    options = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
+    run(python, "-m", "pip", "install", *options, requirement)
+    assert run(python, "-c", "import knobsweep; print(knobsweep.__file__)").startswith(str(environment))
+
+    project = Project(tmp_path)
+    for name in (*(f"{package}/__init__" for package in PACKAGES), "torch"):
+        project.write(f"{name}.py", "raise SystemExit('the wrong module was imported')")
+    project.write("conf/config.yaml", "theirs: true")
+    sweep = ["-m", "workload=feather", "knobs=baseline,b16"]
+    hyena = ["hardware=cpu", "workload.max_steps=3"]
+    for arguments, words in ((sweep, "Verdict: faster"), (hyena, "BENCHMARK config=baseline")):
+        command = [environment / "bin" / "knobsweep", *arguments]
+        done = subprocess.run(command, cwd=tmp_path, env=project.env, capture_output=True, text=True)
+        assert words in done.stdout, done.stdout + done.stderr
