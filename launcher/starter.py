@@ -30,7 +30,7 @@ stop_at_budget: true  # false if it stops by itself
 log:
   warmup_steps: 50  # left out of the rates
   quality_step: 500
-  # tokens_per_step: 16384  # if the log does not say
+  # tokens_per_step: ${{mul:${{knobs.batch_size}},2048}}  # if the log does not say
 """
 
 

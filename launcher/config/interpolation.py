@@ -1,5 +1,6 @@
 """Resolves `${...}` in a composed config."""
 
+import math
 import re
 from collections.abc import Iterator
 from pathlib import Path
@@ -56,6 +57,13 @@ def register_resolvers(choices: dict[str, str]) -> None:
     runtime |= {"runtime.cwd": str(Path.cwd()), "job.name": "knobsweep"}
     OmegaConf.register_new_resolver("hydra", lambda key: runtime[key], replace=True)
     OmegaConf.register_new_resolver("trial", trial_marker, replace=True)
+    OmegaConf.register_new_resolver("mul", _product, replace=True)
+
+
+def _product(*factors: Any) -> float:
+    if not all(isinstance(factor, int | float) for factor in factors):
+        raise TypeError("mul takes numbers")
+    return math.prod(factors)
 
 
 def _texts(value: Any) -> Iterator[str]:

@@ -137,6 +137,11 @@ def test_commas_in_a_list_key_are_one_value_in_a_single_run(plan):
     assert trial["env"]["HYDRA_HYENA_TRAIN_CACHE"] == "0"
 
 
+def test_a_value_may_be_the_product_of_others(plan):
+    tokens = "workload.env.TOKENS=${mul:${knobs.batch_size},2048}"
+    assert plan("workload=feather", tokens)["baseline"]["env"]["TOKENS"] == "16384"
+
+
 KNOBS = ("+knobs.batch_size=8", "+knobs.compile=true", "+knobs.fused=false", "+knobs.layers=[3,7]")
 
 
