@@ -72,7 +72,7 @@ def test_a_large_text_is_cut_at_the_limit_and_says_so(text_file, capsys):
         (b"", "is empty"),
         (b"\0\1\2", "holds no plain text"),
         (b"a", "too small"),
-        (b"too short " * 15, "too small: it has 151 tokens.* about 170"),
+        (b"too short " * 15, "too small: it has at most 151 tokens.* about 170"),
     ],
 )
 @pytest.mark.parametrize("tokenise", [byte_tokens, lambda corpus: bpe_tokens(corpus, 257)])

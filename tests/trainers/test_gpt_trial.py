@@ -43,7 +43,6 @@ def test_the_phases_add_up_to_the_mean_step_after_warm_up(log):
     assert min(phases.values()) > 0
     mean_s = sum(row["dt"] for row in log.rows("dt")[4:]) / 8
     assert sum(phases.values()) == pytest.approx(mean_s, abs=1e-6)
-    assert sum(log.cases[name, "share"].value for name in phases) == pytest.approx(100)
 
 
 def test_the_rate_is_total_tokens_over_total_time_and_mfu_follows_from_it(log):

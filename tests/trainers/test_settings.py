@@ -49,6 +49,7 @@ def test_checking_imports_nothing_slow():
         (hyena, {"knobs": shipped("knobs", "eager")}, "use knobs=baseline"),
         (hyena, {"model": shipped("model", "gpt_tiny")}, "use model=hyena_tiny"),
         (hyena, {"workload": {"data": "no-such-file"}}, "nothing matches 'no-such-file'"),
+        (hyena, {"workload": {"data": __file__}}, "The text is too small"),
         (gpt, {"knobs": shipped("knobs", "baseline")}, "use knobs=eager"),
         (gpt, {"model": shipped("model", "hyena_tiny")}, "use model=gpt_tiny"),
         (gpt, {"knobs": {"window_pattern": "SXL"}}, "as in SSSL"),

@@ -22,8 +22,6 @@ def phase_cases(steady: Totals) -> Iterator[Case]:
     totals_s["remaining"] = steady.seconds - sum(steady.phases_s)
     for name, total_s in totals_s.items():
         yield seconds_case(name, "Step", total_s / steady.steps, role="phase")
-        share = 100 * total_s / steady.seconds
-        yield Case(name=name, metric="share", value=share, unit="%", section="Step")
 
 
 def flops_per_token(shape: GptShape, window_pattern: str) -> float:
@@ -49,7 +47,7 @@ def rate_cases(
             "MFU",
             peak and 100 * tflops / peak,
             "%",
-            None if peak else f"set hardware.datasheet.peak_tflops.{dtype}",
+            None if peak else f"MFU needs hardware.datasheet.peak_tflops.{dtype}",
         ),
     ):
         yield Case(
@@ -78,7 +76,6 @@ def outcome_cases(run: Run, learner: ProfiledLearner) -> Iterator[Case]:
         value=memory.mib,
         unit="MiB",
         better="lower",
-        note=memory.kind,
         section="Training",
     )
     for name, count in learner.cache_entries().items():

@@ -70,7 +70,10 @@ class Filter(nn.Module):
         self._shared = built.detach().requires_grad_()
         try:
             yield
-            torch.autograd.backward(built, self._shared.grad)
+            assert self._shared.grad is not None, "the micro-steps have run backward"
+            # As a scalar: handing `backward` a gradient imports sympy, whose 30 MiB would show in
+            # the trial's peak as the price of this cache.
+            torch.autograd.backward((built * self._shared.grad.conj()).real.sum())
         finally:
             self._shared = None
 

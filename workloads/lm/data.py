@@ -7,9 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 
-from knobsweep.base.errors import UserError
-from knobsweep.workloads.lm.corpus import DOCUMENT_START, HELD_OUT_SHARE, Corpus
-from knobsweep.workloads.lm.settings import BYTE_VALUES, Shape
+from knobsweep.workloads.lm.corpus import DOCUMENT_START, Corpus
+from knobsweep.workloads.lm.settings import BYTE_VALUES, Shape, text_too_small
 
 # (sequences, seq_len + 1): a row without its last token is the input, without its first the target.
 Rows = NDArray[np.int64]
@@ -38,15 +37,7 @@ class Dataset:
 
     def __init__(self, tokens: Tokens, shape: Shape, seed: int) -> None:
         if len(tokens.train) <= shape.tokens_per_step or len(tokens.held_out) <= shape.seq_len:
-            needed = max(
-                (shape.tokens_per_step + 1) / (1 - HELD_OUT_SHARE),
-                (shape.seq_len + 1) / HELD_OUT_SHARE,
-            )
-            raise UserError(
-                f"The text is too small: it has {len(tokens.train) + len(tokens.held_out):,} "
-                f"tokens, and one step and one held-out sequence need about {math.ceil(needed):,}. "
-                "Add text to workload.data, or choose a smaller model."
-            )
+            raise text_too_small(len(tokens.train) + len(tokens.held_out), shape)
         self.tokens = tokens
         self._shape = shape
         # numpy takes no negative seed.

@@ -8,7 +8,7 @@ import msgspec
 from knobsweep.base.errors import Unavailable, UserError
 from knobsweep.base.protocol import DeviceType
 from knobsweep.base.typed import PositiveFloat, PositiveInt, Settings, convert
-from knobsweep.workloads.lm.corpus import find_files
+from knobsweep.workloads.lm.corpus import HELD_OUT_SHARE, find_files
 
 Precision = Literal["fp32", "tf32", "bf16"]
 AttentionBackend = Literal["auto", "sdpa", "math", "flash", "efficient", "cudnn", "flex"]
@@ -98,7 +98,23 @@ def check_config(shape: Shape, knobs: Knobs, options: Options) -> None:
             "Write S (half the sequence) and L (all of it), as in SSSL."
         )
     if options.data:
-        find_files(options.data)
+        # No tokenizer makes more than a token of each byte, and one to start each file.
+        most_tokens = sum(file.stat().st_size + 1 for file in find_files(options.data))
+        if most_tokens < _least_tokens(shape):
+            raise text_too_small(most_tokens, shape)
+
+
+def text_too_small(tokens: int, shape: Shape) -> UserError:
+    return UserError(
+        f"The text is too small: it has at most {tokens:,} tokens, and one step and one held-out "
+        f"sequence need about {_least_tokens(shape):,}. Add text to workload.data, or choose a "
+        "smaller model."
+    )
+
+
+def _least_tokens(shape: Shape) -> int:
+    for_training = (shape.tokens_per_step + 1) / (1 - HELD_OUT_SHARE)
+    return math.ceil(max(for_training, (shape.seq_len + 1) / HELD_OUT_SHARE))
 
 
 def check_knobs(shape: Shape, knobs: Knobs, device: DeviceType) -> None:
