@@ -11,6 +11,7 @@ from knobsweep.analysis.logs.track import Track
 # A trainer must give itself away this early, since the text up to there is kept to be read again.
 HEAD_BYTES = 8_000_000
 _SIGNATURE_BYTES = 2_000
+_TIMING = {*SPEEDS, "elapsed", "mean_step_time", "mean_tokens_per_s"}
 
 
 class Tracks:
@@ -38,17 +39,16 @@ class Tracks:
         tracks = self.by_name.values()
         most_records = max(track.runs.records * track.has_step_numbers for track in tracks)
 
-        def merit(track: Track) -> tuple[bool, bool, int, str]:
+        def merit(track: Track) -> tuple[bool, bool, bool, int, str]:
             runs = track.runs
-            has_speed = not runs.last.latest.keys().isdisjoint((*SPEEDS, "elapsed"))
-            is_timed = has_speed and runs.records > 1 and track.has_step_numbers
-            is_common = runs.records * 2 >= most_records
-            return (
-                is_timed,
-                is_common,
-                track.format.priority,
-                track.format.name,
-            )
+            has_speed = not runs.last.latest.keys().isdisjoint(_TIMING)
+            # The generic format finds something in any trainer's log, so it must show more.
+            is_generic = track.format.name == GENERIC
+            counted = runs.records if track.has_step_numbers or not is_generic else 0
+            is_common = counted * 2 >= most_records
+            is_credible = is_common or not is_generic
+            is_timed = has_speed and is_credible and runs.records > 1 and track.has_step_numbers
+            return is_timed, is_common, runs.records > 0, track.format.priority, track.format.name
 
         return max(tracks, key=merit)
 

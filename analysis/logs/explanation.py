@@ -18,7 +18,11 @@ def explain(tracks: Tracks, track: Track) -> list[str]:
     lines = [f"format: {track.format.name}" + (f" (also tried: {others})" if others else "")]
     for kind in track.line_kinds.values():
         plural = "s" if kind.count > 1 else ""
-        lines.append(f"{kind.count:,} {_KIND_NAMES[kind.meaning.kind]} line{plural}, such as")
+        has_step = any(slot.column in ("step", "previous_step") for slot in kind.meaning.slots)
+        is_unused = kind.meaning.kind == "record" and track.has_step_numbers and not has_step
+        remark = " without a step, not used" if is_unused else ""
+        name = _KIND_NAMES[kind.meaning.kind]
+        lines.append(f"{kind.count:,} {name} line{plural}{remark}, such as")
         lines.append(f"  {kind.example}")
         for slot in sorted(kind.meaning.slots, key=lambda slot: slot.start):
             key = printable(slot.key.encode(errors="replace"))

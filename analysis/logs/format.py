@@ -105,9 +105,14 @@ def chosen_format(options: LogOptions) -> Format | None:
 def _described_format(content: dict[str, Any]) -> Format:
     described = convert(content, Format, "format")
     keys = [key for names in described.keys.values() for key in names if key.startswith("^")]
+    for name, names in described.keys.items():
+        if not names:
+            raise UserError(f"The log format gives no key for {name}. Name one, or leave it out.")
+        if name != "ignore" and split_unit(name) is None and split_unit(names[0]):
+            raise UserError(f"In the log format, put the field first: `{names[0]}: {name}`.")
     for pattern in [*described.patterns(), *keys]:
         try:
-            re.compile(pattern)
+            re.compile(PLACEHOLDER.sub(r"(?:\\d+)", pattern))
         except (re.error, OverflowError, RecursionError) as error:
             raise UserError(
                 f"'{pattern}' in the log format is not a regular expression: {error}. "
@@ -116,7 +121,7 @@ def _described_format(content: dict[str, Any]) -> Format:
     for name in described.keys.keys() - {"ignore"}:
         _check_field(name)
     for line in described.lines:
-        names = [*PLACEHOLDER.findall(line), *re.compile(line).groupindex]
+        names = [*PLACEHOLDER.findall(line), *re.findall(r"\(\?P<(\w+)>", line)]
         if not names or len(set(names)) < len(names):
             raise UserError(
                 f"'{line}' in the log format must name at least one field, and each only once, "

@@ -72,6 +72,7 @@ class _Table:
     """Writes each row under a header as `name=value` pairs, whatever a spreadsheet did to it."""
 
     _SPACES = re.compile(r"[\s'\u2019]")
+    _NUMERIC = re.compile(r"'?[-+]?\d[-+.,eE\d\s'\u2019]*")
     _COMMA_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(,\d{3})+(\.\d*)?")
     _POINT_GROUPS = re.compile(r"[-+]?[1-9]\d{0,2}(\.\d{3})+(,\d*)?")
     _DECIMAL_COMMA = re.compile(r"[-+]?[\d.]+,\d+([eE][-+]?\d+)?")
@@ -88,20 +89,20 @@ class _Table:
 
     def _row(self, text: str) -> str:
         cells = _cells(text, self._delimiter)
-        if not any(cell.lstrip("'")[:1].isdigit() for cell in cells):
+        if not any(self._NUMERIC.fullmatch(cell) for cell in cells):
             return "" if self._take_header(text) else text
         if not self._names or len(cells) < 2:
             return text
         cells = [self._SPACES.sub("", cell) for cell in cells]
         self._has_decimal_comma |= any(map(self._shows_decimal_comma, cells))
         named = zip(self._names, cells, strict=False)
-        return " | ".join(f"{name}={self._plain(cell)}" for name, cell in named if name and cell)
+        return "".join(f"| {name}={self._plain(cell)} " for name, cell in named if name and cell)
 
     def _take_header(self, text: str) -> bool:
         delimiter = max(",;\t|", key=text.count)
         names = [normalised(cell) for cell in _cells(text, delimiter)]
-        known = filter(None, map(self._keys.lookup, names))
-        is_header = len(names) > 1 and any(field == "step" for _, field, _ in known)
+        fields = {known[1] for known in map(self._keys.lookup, names) if known}
+        is_header = "step" in fields and len(fields) > 1
         if is_header:
             self._names, self._delimiter = names, delimiter
         return is_header

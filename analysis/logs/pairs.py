@@ -8,13 +8,14 @@ from typing import NamedTuple
 from knobsweep.analysis.logs.fields import FIELDS, UNITS, split_unit
 
 NUMBER = (
-    r"(?>[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?!\d)(?:\.\d+)?|\d+(?::\d\d){1,2}(?!\d)(?:\.\d+)?"
-    r"|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)(?=m?s\b|\b)))"
+    r"(?a:(?>[-+]?(?:\d{1,3}(?:[,_]\d{3})+(?!\d)(?:\.\d+)?|\d+(?::\d\d){1,2}(?!\d)(?:\.\d+)?"
+    r"|(?:\d+(?:\.\d+)?|\.\d+)(?:[eE][-+]?\d+)?|(?i:nan|inf(?:inity)?)(?=m?s\b|\b))))"
 )
+_MAX_LABEL = 80
 _ALL_UNITS = {unit for units in UNITS.values() for unit in units}
 _VALUE = re.compile(rf"(?=[-+.\dnNiI])(?<![\w.]){NUMBER}")
-_TOTAL = re.compile(rf"(?: ?/ *| of )({NUMBER})([kKM]?)")
-_SUFFIX = re.compile(r"( ?)(%|[^\W\d_]+(?:/[^\W\d_]+)*)(?![\w/])(\s*[:=])?(\s+[-+]?\d)?")
+_TOTAL = re.compile(rf"(?: ?/ *| of )({NUMBER})((?:[kKM]\b)?)")
+_SUFFIX = re.compile(r"( ?)(%|[^\W\d_]+(?:/[^\W\d_]+)*)(?!\w|/\D)(\s*[:=])?(\s+[-+]?\d)?")
 # The start of a date, a version, a list, a product or a longer word: not a whole value.
 _GOES_ON = re.compile(r"[-.,]\d|\s?\*{1,2}\s?\w|\w")
 _JOINER = re.compile(r"""["']?\s*[:=]?\s*["'\[(~]?(?:tensor\(\[?|np\.\w+\(|Array\()?$""")
@@ -47,19 +48,20 @@ class Keys:
     """Which keys stand for which fields. An earlier table wins over a later one."""
 
     def __init__(self, *tables: dict[str, list[str]]) -> None:
-        self._targets: list[tuple[str, str]] = []
-        alternatives = []
-        for table in tables:
-            for name, keys in table.items():
-                patterns = (key if key[:1] == "^" else re.escape(normalised(key)) for key in keys)
-                alternatives.append(f"(?P<_{len(self._targets)}>{'|'.join(patterns)})")
-                self._targets.append(split_unit(name) or ("ignore", ""))
-        self._pattern = re.compile("|".join(alternatives))
+        self._entries = [
+            (
+                re.compile(key) if key[:1] == "^" else normalised(key),
+                split_unit(name) or ("ignore", ""),
+            )
+            for table in tables
+            for name, keys in table.items()
+            for key in keys
+        ]
         self.lookup = functools.lru_cache(maxsize=4096)(self._lookup)
 
     def _lookup(self, label: str) -> tuple[str, str, str] | None:
         """The key, field and unit for the words before a number. The longest key wins."""
-        words = label.split()[-7:]
+        words = label[-_MAX_LABEL:].split()[-7:]
         for first in range(len(words)):
             key = " ".join(words[first:])
             field, unit = self._target(normalised(key))
@@ -83,8 +85,10 @@ class Keys:
         return min(found, key=lambda target: target[0].startswith("other_"), default=("", ""))
 
     def _exact(self, key: str) -> tuple[str, str]:
-        match = self._pattern.fullmatch(key) if key else None
-        return self._targets[int(match.lastgroup[1:])] if match and match.lastgroup else ("", "")
+        for known, target in self._entries if key else ():
+            if key == known if isinstance(known, str) else known.fullmatch(key):
+                return target
+        return "", ""
 
 
 def normalised(key: str) -> str:
@@ -99,7 +103,7 @@ def find_pairs(line: str, keys: Keys) -> Iterator[Pair]:
         start, end = value.span()
         if start < label_start:
             continue
-        label = _label(line[max(label_start, start - 80) : start])
+        label = _label(line[max(label_start, start - _MAX_LABEL) : start])
         if is_nested and (parent := _NESTED.search(line, max(0, start - 500), start)):
             label = f"{parent[1]} {label}"
         known = keys.lookup(label)
@@ -113,8 +117,10 @@ def find_pairs(line: str, keys: Keys) -> Iterator[Pair]:
         if not known or _GOES_ON.match(line, label_start):
             continue
         key, field, key_unit = known
-        if ":" not in value[0] or FIELDS[field] == "time":
+        if ":" not in value[0]:
             yield Pair(key, field, unit or key_unit, start, end)
+        elif field in ("time", "elapsed"):
+            yield Pair(key, "elapsed", "", start, end)
         if total and field == "step":
             yield Pair(f"{key} N/…", "total_steps", total[2].lower(), *total.span(1))
 

@@ -19,6 +19,7 @@ from knobsweep.analysis.summary import LogOptions
 # Large enough to spread the cost of a call to NumPy, small enough to stay in the CPU's cache.
 BLOCK_BYTES = 1 << 18
 _LIVE_ROWS = 32
+_LIKELY_GIB_BELOW = 200
 
 
 @dataclass(frozen=True)
@@ -114,7 +115,7 @@ class LogReader:
             cases=list(track.messages.cases.values()),
             facts=track.messages.facts,
             warnings=[
-                *self._warnings(track, number),
+                *self._warnings(track, run, number),
                 *measured.summary.warnings,
                 *outcome.warnings,
             ],
@@ -124,7 +125,7 @@ class LogReader:
             summary, measured.steps, explain(self._tracks, track) + measured.explanation
         )
 
-    def _warnings(self, track: Track, number: int) -> list[str]:
+    def _warnings(self, track: Track, run: Run, number: int) -> list[str]:
         warnings = []
         if track.runs.count > len(track.runs.held):
             warnings.append(
@@ -135,6 +136,13 @@ class LogReader:
             warnings.append("The last line is half written, and was left out.")
         if self._splitter.has_overlong_line and track.format.layout != "json":
             warnings.append(f"Lines longer than {MAX_LINE_BYTES:,} bytes were left out.")
+        if (memory := peak_memory_column(run)) and (key := track.key_without_unit(memory)):
+            peak_mib = run.peaks_mib[memory]
+            if peak_mib < _LIKELY_GIB_BELOW and peak_mib % 1:
+                warnings.append(
+                    f"`{key}` has no unit and was read as MiB. If it is in GiB, say so in a "
+                    f"format: `keys: {{{memory}_gib: {key}}}`."
+                )
         if track.messages.problem:
             warnings.append(f"A message from the workload was left out: {track.messages.problem}.")
         return warnings

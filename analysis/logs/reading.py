@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 import msgspec
 import numpy as np
 
-from knobsweep.analysis.logs.fields import MEMORY_KINDS, field_of
+from knobsweep.analysis.logs.fields import MEMORY_KINDS, SPEEDS, field_of
 from knobsweep.analysis.logs.quality import Metric, ranked_metrics
 from knobsweep.analysis.logs.run import Run
 from knobsweep.analysis.logs.series import Column, StepSeries
@@ -24,21 +24,14 @@ class LogReading:
 
 
 def speeds_of(run: Run, rows: Rows, options: LogOptions, has_step_numbers: bool) -> Speeds:
-    speeds = derive_speeds(rows, run.settings, options.tokens_per_step)
     if has_step_numbers:
-        return speeds
-    # Differences are then for an unknown number of steps. Only a ratio of two of them holds.
-    rate = speeds.tokens_per_s
-    is_sound = rate and rate.source.count("differences") != 1
-    step_time = speeds.step_time_s if rows.keys() & {"step_time", "steps_per_s"} else None
-    return replace(
-        speeds,
-        tokens_per_s=rate if is_sound else None,
-        samples_per_s=speeds.samples_per_s if "samples_per_s" in rows else None,
-        step_time_s=step_time,
-        tokens_per_step=None,
-        tokens=None,
-    )
+        return derive_speeds(rows, run.settings, options.tokens_per_step)
+    # Records are then an unknown number of steps apart, so totals give only tokens ÷ time.
+    per_step = {name: rows[name] for name in rows.keys() & {"step", *SPEEDS}}
+    totals = {name: rows[name] for name in rows.keys() & {"step", "tokens", "elapsed"}}
+    speeds = derive_speeds(per_step, run.settings, options.tokens_per_step)
+    rate = speeds.tokens_per_s or derive_speeds(totals, {}, None).tokens_per_s
+    return replace(speeds, tokens_per_s=rate, tokens=None)
 
 
 def peak_memory_column(run: Run) -> str | None:
@@ -55,11 +48,15 @@ def measure(run: Run, rows: Rows, options: LogOptions, has_step_numbers: bool) -
     has_reached = not run.divergence or options.quality_step < run.divergence[1]
     at_step = (metric.at(options.quality_step) for metric in metrics if has_reached)
     memory = peak_memory_column(run)
+    steps, last_step = run.steps, run.last_step
+    if not steps and len(rows["step"]) > 1:
+        # A trainer that prints only its evaluations.
+        steps, last_step = len(rows["step"]), rows["step"][-1]
     rates = _rates(run, rows, speeds, options)
     summary = msgspec.structs.replace(
         rates,
-        steps=run.steps,
-        last_step=int(run.last_step) if run.steps and has_step_numbers else None,
+        steps=steps,
+        last_step=int(last_step) if steps and has_step_numbers else None,
         first_steady_step=rates.first_steady_step if has_step_numbers else None,
         peak_memory_mib=tidy(run.peaks_mib[memory]) if memory else None,
         peak_memory_kind=MEMORY_KINDS[memory] if memory else None,
@@ -121,6 +118,11 @@ def _whole_run_means(run: Run, tokens_per_step: float | None, warnings: list[str
             *warnings,
             "The log times no single step, so the sustained figures are the trainer's own "
             "average, which may include warm-up and evaluation.",
+        ]
+    elif run.steps and not warnings:
+        warnings = [
+            "The log shows no rate and no step time. If it prints one, name its key in a format, "
+            "as in `keys: {tokens_per_s: throughput}`."
         ]
     return Summary(
         status="ok",

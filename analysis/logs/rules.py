@@ -60,7 +60,7 @@ class Rules:
         )
         self.keys = Keys(*(layer.keys for layer in layers))
         self._lines = [
-            re.compile(PLACEHOLDER.sub(lambda name: rf" *(?P<{name[1]}>{NUMBER})", line))
+            re.compile(PLACEHOLDER.sub(lambda name: rf" {{0,32}}+(?P<{name[1]}>{NUMBER})", line))
             for line in format_.lines
         ]
         self._records = re.compile(format_.records)

@@ -42,7 +42,7 @@ class Runs:
         is_current = ~np.isnan(printed)
         # Most records only go on from the one before, and are taken a stretch at a time.
         goes_on = np.zeros(len(printed), bool)
-        goes_on[1:] = is_record[1:] & is_record[:-1] & (printed[1:] > printed[:-1])
+        goes_on[1:] = is_record[1:] & is_record[:-1] & (printed[1:] >= printed[:-1])
         goes_on[[at + 1 for at in events if at + 1 < len(printed)]] = False
         bounds = [*np.flatnonzero(~goes_on).tolist(), len(printed)]
         run_start = 0
@@ -98,7 +98,7 @@ class Runs:
         self._steps_of_earlier_epochs = 0.0
 
     def _advance(self, rows: Rows, start: int, end: int) -> int:
-        """Take records with rising steps. Returns how many lie behind the run's last step."""
+        """Take records whose steps never fall. Returns how many lie behind the run's last step."""
         run, steps = self.last, rows["step"][start:end]
         if self._steps_of_earlier_epochs:
             steps += self._steps_of_earlier_epochs
@@ -106,12 +106,14 @@ class Runs:
         if not run.steps:
             run.first_step, run.settings = first, dict(self._settings)
         if first == run.first_step:
-            self._ranks_at_first_step.add(_rank(rows, start))
+            ranks = range(start, start + int(steps.searchsorted(first, "right")))
+            self._ranks_at_first_step.update(_rank(rows, at) for at in ranks)
         behind = int(steps.searchsorted(run.last_step)) if first < run.last_step else 0
         if behind and not run.went_back and _rank(rows, start) < 0:
             run.went_back = (run.last_step, first)
         if last > run.last_step:
-            run.steps += end - start - behind - int(steps[behind] == run.last_step)
+            rises = np.count_nonzero(steps[behind + 1 :] != steps[behind:-1])
+            run.steps += int(rises) + int(steps[behind] > run.last_step)
             run.last_step = last
             self._epoch = _value(rows, "epoch", end - 1) // 1
         self._latest_step = last

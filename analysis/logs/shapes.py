@@ -5,6 +5,9 @@ shape `step=00 loss=0.0000`. A long log has few shapes, so regular expressions r
 the numbers are then converted a column at a time.
 """
 
+import functools
+import math
+
 import numpy as np
 from numpy.typing import NDArray
 
@@ -38,13 +41,12 @@ class Block:
         first = self._offsets[base + starts]
         widths = self._offsets[base + ends] - first
         width = int(np.clip(widths.max(), 1, _MAX_NUMBER_BYTES))
-        cells = np.lib.stride_tricks.sliding_window_view(self._bytes, width)[first]
-        cells *= np.arange(width) < widths[:, None]
-        texts = cells.view(f"S{width}").ravel().tolist()
-        try:
-            values = np.fromiter(map(float, texts), np.float64, len(texts))
-        except ValueError:
-            values = np.fromiter(map(_number, texts), np.float64, len(texts))
+        places = np.arange(width)[:, None]
+        cells = self._bytes.take(first + places) * (places < widths)
+        values, is_plain = _decimals(cells)
+        if not is_plain.all():
+            texts = np.ascontiguousarray(cells.T[~is_plain]).view(f"S{width}").ravel().tolist()
+            values[~is_plain] = list(map(_number, texts))
         values[widths > _MAX_NUMBER_BYTES] = np.inf
         return values
 
@@ -58,18 +60,40 @@ def _shaped(text: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Indices]:
         is_in_name[1:] |= is_in_name[:-1] & is_digit[1:]
     is_masked = is_digit & ~is_in_name
     is_surplus = is_masked.copy()
+    is_surplus[:4] = False
     for shift in range(1, 5):
         is_surplus[shift:] &= is_masked[:-shift]
     offsets = np.flatnonzero(~is_surplus)
     return (text - is_masked * (text - np.uint8(ord("0"))))[offsets], offsets
 
 
+def _decimals(cells: NDArray[np.uint8]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
+    """Converts each column of bytes such as `12,345.67`, and says which were as plain as that."""
+    digits = cells - np.uint8(ord("0"))
+    is_digit, is_point = digits < 10, cells == ord(".")
+    whole, divisor = np.zeros(cells.shape[1]), np.ones(cells.shape[1])
+    is_fraction = np.zeros(cells.shape[1], bool)
+    for digit, shift, point in zip(
+        digits * is_digit, is_digit * np.uint8(9) + 1, is_point, strict=True
+    ):
+        whole *= shift
+        whole += digit
+        is_fraction |= point
+        divisor *= np.where(is_fraction, shift, 1)
+    is_plain = (is_digit | is_point | (cells == ord(",")) | (cells == 0)).all(axis=0)
+    is_plain &= is_digit.any(axis=0) & (is_point.sum(axis=0, dtype=np.uint8) < 2)
+    # Below 1e15 both are exact, so that their quotient is what `float` gives.
+    return whole / divisor, is_plain & (whole < 1e15) & (divisor < 1e15)
+
+
 def _number(text: bytes) -> float:
-    """Also reads `12,345` and the duration `1:02:03`. Infinity stands for anything else."""
-    total = 0.0
+    """Also reads the duration `1:02:03`. A printed NaN is infinity, and the unreadable NaN."""
     try:
-        for part in text.replace(b",", b"").split(b":"):
-            total = total * 60 + float(part)
+        if b":" in text:
+            return functools.reduce(
+                lambda total, part: total * 60 + part, map(float, text.split(b":"))
+            )
+        value = float(text.replace(b",", b""))
     except ValueError:
-        return np.inf
-    return total
+        return np.nan
+    return value if math.isfinite(value) else np.inf

@@ -10,6 +10,7 @@ from knobsweep.analysis.logs.table import Rows
 
 # A mean printed to a few digits gives a usable clock only over long stretches.
 _STRETCHES_OF_A_MEAN = 20
+_LONGEST_STEP_S = 86_400
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ def derive_speeds(rows: Rows, settings: dict[str, float], tokens_per_step: float
         return _measure(values, f"the log's {name}")
 
     counts_up = "tokens" in rows and _counts_up(rows["tokens"])
+    if "mean_tokens_per_s" in rows and "tokens_per_step" in settings:
+        rows = {"mean_step_time": settings["tokens_per_step"] / rows["mean_tokens_per_s"]} | rows
     step_time = _step_time(rows, speeds.warnings)
     per_step = (
         (_per_step(step, rows["tokens"], "tokens") if counts_up else None)
@@ -98,7 +101,11 @@ def _from_bare_time(step: Column, time_s: Column, warnings: list[str]) -> Measur
         return None
     if _counts_up(time_s):
         return _per_step(step, time_s, "time")
-    if np.diff(step[~np.isnan(time_s)]).min() == 1:
+    given = ~np.isnan(time_s)
+    changes = np.diff(time_s[given])
+    if time_s[given].max() > _LONGEST_STEP_S or (changes.min() == 0 < changes.max()):
+        return None  # A clock that ticked too rarely.
+    if np.diff(step[given]).min() == 1:
         return _measure(time_s, "the log's time, which every step prints")
     warnings.append(
         "The logged time may be for one step or for all since the line before, so it is not used. "

@@ -52,7 +52,8 @@ class StepTable:
     def _thin(self, rows: Rows) -> None:
         step = rows["step"]
         # Unlike every k-th step, this sample cannot fall in time with a periodic cost.
-        keep = step * _GOLDEN_RATIO % 1 < self.kept_share
+        turns = step * _GOLDEN_RATIO
+        keep = turns - np.floor(turns) < self.kept_share
         keep |= np.abs(step - self._step_to_keep) < _ALWAYS_KEPT
         keep[:_ALWAYS_KEPT] = keep[-_ALWAYS_KEPT:] = True
         for name, column in rows.items():
@@ -66,11 +67,13 @@ def _merged(rows: Rows) -> Rows:
     step = rows.setdefault("step", np.empty(0))
     if (step[1:] > step[:-1]).all():
         return rows
-    steps, target = np.unique(step, return_inverse=True)
+    order = np.argsort(step, kind="stable")
+    target = np.cumsum(np.diff(step[order], prepend=np.nan) != 0) - 1
     merged = {}
     for name, column in rows.items():
-        given = np.flatnonzero(~np.isnan(column))
-        places, firsts = np.unique(target[given], return_index=True)
-        merged[name] = np.full(len(steps), np.nan)
-        merged[name][places] = column[given[firsts]]
+        values = column[order]
+        given = np.flatnonzero(~np.isnan(values))
+        firsts = given[np.diff(target[given], prepend=-1) != 0]
+        merged[name] = np.full(target[-1] + 1, np.nan)
+        merged[name][target[firsts]] = values[firsts]
     return merged

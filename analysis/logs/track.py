@@ -17,7 +17,7 @@ from knobsweep.analysis.logs.text import printable
 
 _MAX_OTHER_COLUMNS = 12
 _MAX_LINE_KINDS = 40
-_MAX_STEP = 2**53
+_MAX_VALUE = 2**53
 # Fewer lines without a step number are a closing summary or a config dump, not records.
 _MIN_UNNUMBERED_RECORDS = 3
 
@@ -62,6 +62,11 @@ class Track:
         """How many records, validation lines and messages there have been."""
         return self._measured_lines + self.messages.count
 
+    def key_without_unit(self, column: str) -> str | None:
+        slots = (slot for kind in self.line_kinds.values() for slot in kind.meaning.slots)
+        key = next((slot.key for slot in slots if slot.column == column and not slot.unit), None)
+        return key and printable(key.encode(errors="replace"))
+
     def feed(self, lines: bytes, is_last: bool = False) -> None:
         block = Block(self._layout.rewrite(lines, is_last), self._rules.needs_exact_lines)
         meanings = [self._rules.meaning(shape) for shape in block.shapes]
@@ -88,15 +93,14 @@ class Track:
         is_record = np.array([meaning.kind == "record" for meaning in meanings], float)
         rows = {"record": is_record[shapes], "step": np.full(len(lines), np.nan)}
         for name in filter(self._has_room_for, places):
-            place_of_shape = np.zeros((3, len(meanings)))
-            place_of_shape[:, list(places[name])] = np.transpose(list(places[name].values()))
-            given = np.flatnonzero(place_of_shape[1][shapes])
-            starts, ends = place_of_shape[:2].astype(np.intp)[:, shapes[given]]
-            values = block.numbers(lines[given], starts, ends) * place_of_shape[2][shapes[given]]
-            if fields.field_of(name) in fields.LOSSES:
-                values[~np.isfinite(values)] = np.inf
-            else:
-                values[~((values >= 0) & (values < _MAX_STEP))] = np.nan
+            table = np.zeros((3, len(meanings)))
+            table[:, list(places[name])] = np.transpose(list(places[name].values()))
+            starts, ends = table[:2].astype(np.intp)
+            given = slice(None) if ends[shapes].all() else np.flatnonzero(ends[shapes])
+            its = shapes[given]
+            values = block.numbers(lines[given], starts[its], ends[its]) * table[2][its]
+            if fields.field_of(name) not in fields.LOSSES:
+                values[~((values >= 0) & (values < _MAX_VALUE))] = np.nan
             rows[name] = np.full(len(lines), np.nan)
             rows[name][given] = values
         if "previous_step" in rows:

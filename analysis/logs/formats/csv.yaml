@@ -1,3 +1,4 @@
 # Any table with a header that names a step column.
-detect: '(?i)^(?:[^=:]*[,;\t|])?[" ]*(?:global.|_)?(?:steps?|iter|iteration)[" ]*(?:[,;\t|][^=:]*)?$'
+detect: '(?i)^(?! {4})(?:[^=:]*[,;\t|])?[" ]*(?:global.|_)?(?:steps?|iter|iteration)[" ]*(?:[,;\t|][^=:]*)?$'
 layout: table
+records: '^\| \w+='

@@ -8,7 +8,8 @@ keys:
   epoch: [epoch, ep]
   tokens: ['^(total_|consumed_|num_|n_|trained_|seen_|cum_)?(input_)?(tokens|toks)(_seen|_total|_trained|_processed|_consumed)?']
   tokens_per_step: ['^(tokens|toks?)_(per_)?(step|iter|iteration|update)', batch_tokens]
-  tokens_per_s: ['^(global_|total_|overall_)?((tokens?|toks?)_(per_)?(s|secs?|second)|tps|tokps)', wps]
+  tokens_per_s: ['^(global_|total_|overall_)?((tokens?|toks?)_(per_)?(s|secs?|second)|tps|tokps)', wps, t/s]
+  tokens_per_s_k: ['^k(tokens?|toks?)_(per_)?(s|sec)', ktps]
   device_tokens_per_s:
     - '^((tokens?|toks?)_(per_)?(s|secs?|second)|tps)_(per_)?(gpu|device|rank|chip)'
     - '^(tokens?|toks?)_(per_)?(gpu|device)_(per_)?(s|secs?|second)(_tgs)?'
@@ -38,7 +39,7 @@ keys:
   val_accuracy: ['^(val|valid|validation|eval|dev|test)_(acc|accuracy)(_epoch)?']
   ignore: ['^(best|min|max|lowest|target|initial|final|last|prev)_\w*loss', '^(val|eval)\w*_loss_step']
   other_val_loss: ['^(val|valid|validation|eval|test)_(\w+_loss|loss_dataloader_idx_\d+)']
-  other_loss: ['^train_\w+_loss(_step)?', loss_epoch]
+  other_loss: ['^train_\w+_loss(_step)?']
   peak_allocated:
     - '^(gpu_|cuda_)?(peak|max)_((gpu_|cuda_)?(mem|memory|vram)_)?alloc(ated)?(_mem|_memory)?'
     - '^(mem|memory|vram)_(peak|max)_alloc(ated)?'
@@ -57,22 +58,27 @@ keys:
 lines:
   # A tqdm bar with metrics behind it, unless they name the step themselves.
   - '\|\s*{step}/{total_steps} \[(?!.*\b(?:step|iter)=)(?=.*\b(?:loss|train_loss|bpb|tps)=)'
+  # `Epoch: [3][ 40/500]` and `Iter(train) [ 40/500]`.
+  - '(?:Epoch(?:\(train\))?:? *\[{epoch}\]|Iter\(train\)) *\[{step}/{total_steps}\]'
 
 validation:
-  - '(?i)\b(?:mode|phase|split|stage|type|kind|event|tag)["'']?\s*[:=]\s*["'']?(?:val|eval|test|dev\b)'
-  - '(?i)(?<![\w/=.-])(?:val|valid\w*|eval|evaluat\w+|test)[\]):|,@ ]+(?:(?:at|results?|epoch\W*\d+)\W+)*(?:global.)?(?:step|iter|iteration)\b'
+  - '(?i)\b(?:mode|phase|split|stage|type|kind|event)["'']?\s*[:=]\s*["'']?(?:val|valid\w*|eval|evaluat\w+|test|dev)\b'
+  - '(?i)(?<![\w/=.-])(?:val|valid\w*|eval|evaluat\w+)[\]):|,@ ]+(?:(?:at|results?|epoch\W*\d+)\W+)*(?:global.)?(?:step|iter|iteration)\b'
   - '(?i)\b(?:step|iter)\W+[\d/,]+\W+(?:val|valid\w*|eval|evaluation)[\]):|, ](?!.*train)'
   - '(?i)^\W*(?:val|valid|validation|validating|eval|evaluation|evaluating|testing)(?:[\]):|]| +(?:\||epoch|dataloader))'
 
 skip:
   # Source code and arguments that a trainer prints above its log.
   - '^\s*(?:# |def |assert |raise |return |if .*:$|except\b)|\b(?:print\w*|Namespace|add_argument|logg(?:er|ing)\.\w+)\('
+  - '^ {4,}[\w.]+ [-+*/]?= '
   - '(?i)\b(?:sav|checkpoint|resum|load|restor).{0,80}\b(?:at|from|for) (?:global.)?(?:step|iter)'
   # The batches of an evaluation or of a compiler's warm-up are not training steps.
-  - '(?i)\b(?:val|valid\w*|eval\w*|warm.?up) (?:step|iter|batch)\W+\d+ ?/ ?\d+'
+  - '(?i)\b(?:val|valid\w*|eval\w*|warm.?up) (?:step|iter)\W+\d+ ?/ ?\d+'
   - '^(?:Val|Eval|Test|Sanity)[\w ]*: +\d+%\|'
   # A progress bar without metrics may be counting anything.
   - '^[^={]*\d%\|[^=]*\]\s*$'
+  # A JSON object that was cut short.
+  - '^\{"[^}]*$'
   - '^wandb: +(?!Run summary)'
 
 end:
@@ -100,5 +106,5 @@ failures:
     status: crashed
     vague: true
   # An exception, behind at most a rank's prefix or a time.
-  - {match: '^(?:\S{1,40}?[:\]] ?){0,3}?[\w.]*(?:[a-z]Error|[A-Z]{2}Error|Exception)(?:: |$)', status: crashed}
+  - {match: '^(?:\S{1,40}[:\]] ){0,3}(?:\[\w+\]:)*[\w.]{0,80}(?:[a-z]Error|[A-Z]{2}Error|Exception)(?:: |$)', status: crashed}
   - {match: 'Segmentation fault|Bus error|Fatal Python error|\(core dumped\)|\[CUDA ERROR\]|(?:^|\d )Killed(?:\s\s|$)', status: crashed}

@@ -2,4 +2,5 @@
 detect: '(?i)^(?=(?:.*[,;\t|])?[" ]*epoch[" ]*(?:[,;\t|]|$))(?:.*[,;\t|])?[" ]*step[" ]*(?:[,;\t|]|$)'
 priority: 2
 layout: table
+records: '^\| \w+='
 needs_end: true

@@ -1,0 +1,153 @@
+import msgspec
+import pytest
+from support.logs import lines, summarize, warns
+
+from knobsweep.base.protocol import MESSAGE_PREFIX, Case, Message
+
+STEPS = lines("step={step} tps=1000 bpb=2")
+TRACEBACK = 'Traceback (most recent call last):\n  File "train.py", line 9, in <module>\n'
+OOM = "torch.OutOfMemoryError: CUDA out of memory. Tried to allocate 2.00 GiB.\n"
+SLURM = "slurmstepd: error: *** JOB 7 ON node CANCELLED AT 2026-01-02T03:04:05"
+
+
+def message(**fields):
+    return MESSAGE_PREFIX + msgspec.json.encode(Message(**fields)).decode() + "\n"
+
+
+@pytest.mark.parametrize(
+    ("ending", "status", "reason"),
+    [
+        (TRACEBACK + "ValueError: bad shape\n", "crashed", "ValueError: bad shape"),
+        ("[rank3]: " + TRACEBACK + "[rank3]: KeyError: 'x'\n", "crashed", "KeyError"),
+        (TRACEBACK + OOM, "oom", "batch size"),
+        (TRACEBACK + "RuntimeError: peer closed\n" + TRACEBACK + OOM, "oom", "2.00 GiB"),
+        ("RuntimeError: MPS backend out of memory (MPS allocated: 9 GB)\n", "oom", "device"),
+        ("slurmstepd: error: Detected 1 oom_kill event in StepId=7.0\n", "oom", "host"),
+        (SLURM + " DUE TO TIME LIMIT ***\nstep=101 tps=1000\n" + TRACEBACK, "timeout", "limit"),
+        (SLURM + " DUE TO PREEMPTION ***\n", "preempted", "scheduler"),
+        (SLURM + " ***\n", "cancelled", "cancelled"),
+        ("run.sh: line 4: 991 Segmentation fault (core dumped) python\n", "crashed", "Segm"),
+        ("Killed\n", "crashed", "Killed"),
+        ("AssertionError: loss is NaN\n", "diverged", "NaN"),
+    ],
+)
+@pytest.mark.parametrize("exit_code", [None, 1])
+def test_a_failure_is_named_with_its_line(ending, status, reason, exit_code):
+    summary = summarize(STEPS + ending, exit_code)
+    assert (summary.status, summary.tokens_per_s) == (status, 1000)
+    assert reason in summary.reason
+    assert summary.last_lines[-1] == ending.splitlines()[-1].strip()
+
+
+def test_the_failing_line_is_kept_however_much_follows_it():
+    summary = summarize(STEPS + OOM + "cleaning up\n" * 9000)
+    assert summary.last_lines[0] == OOM.strip()
+    assert summary.peak_memory_mib is None
+
+
+@pytest.mark.parametrize(
+    "harmless",
+    [
+        "torchrun exited with code 0\n",
+        "Exception ignored in: <function Loader.__del__>\n" + TRACEBACK + "OSError: closed\n",
+        "UserWarning: this may raise a RuntimeError: see the docs\n",
+        "relative error: 0.001\n",
+        "best_val_loss: inf\n",
+    ],
+)
+def test_lines_that_only_look_like_failures_are_not(harmless):
+    assert summarize(STEPS + harmless) == summarize(STEPS)
+
+
+@pytest.mark.parametrize(("log", "exit_code"), [(OOM + STEPS, None), (STEPS + OOM, 0)])
+def test_an_error_that_the_trainer_survived_is_a_warning(log, exit_code):
+    summary = summarize(log, exit_code)
+    assert summary.status == "ok"
+    assert warns(summary, "out of memory")
+
+
+def test_an_error_printed_before_buffered_steps_explains_a_failing_exit_code():
+    assert summarize(OOM + STEPS, 1).status == "oom"
+
+
+@pytest.mark.parametrize(("exit_code", "reason"), [(3, "code 3"), (-9, "SIGKILL"), (-99, "99")])
+def test_a_failing_exit_code_without_a_message_is_a_crash(exit_code, reason):
+    summary = summarize(STEPS, exit_code)
+    assert summary.status == "crashed"
+    assert reason in summary.reason
+
+
+@pytest.mark.parametrize(
+    "pair", ["bpb=nan", "loss=inf", "loss: -nan", "val_loss=NaN", '"loss": Infinity']
+)
+@pytest.mark.parametrize("exit_code", [None, 0, 1])
+def test_a_loss_that_is_not_finite_is_divergence_however_the_run_ends(pair, exit_code):
+    log = STEPS + f"step=101 tps=1000 {pair}\nstep=102 tps=1000 bpb=2\nTraining complete\n"
+    summary = summarize(log, exit_code, quality_step=101)
+    assert (summary.status, summary.quality) == ("diverged", None)
+    assert "step 101" in summary.reason
+
+
+def test_an_unreadable_loss_is_not_divergence():
+    log = STEPS + "step=101 bpb=\uff12.5 cost n/a\n"
+    assert summarize(log, format={"lines": r"cost (?P<loss>\S+)"}).status == "ok"
+
+
+def test_nan_as_a_placeholder_until_the_first_evaluation_is_healthy():
+    log = lines("step={step} loss=2 val_loss={val}", val=lambda step: "nan" if step < 50 else 1.5)
+    assert summarize(log).status == "ok"
+
+
+@pytest.mark.parametrize(
+    ("steps", "ending", "status"),
+    [
+        (range(1, 1001), "", "ok"),
+        (range(1000), "", "ok"),
+        (range(7, 1001, 7), "", "ok"),
+        (range(1, 1000), "", "incomplete"),
+        (range(1, 400), "Training finished: out of time\n", "ok"),
+    ],
+)
+def test_a_log_that_states_its_total_is_incomplete_short_of_it(steps, ending, status):
+    log = lines("step={step}/1000 tps=5", steps) + ending
+    assert summarize(log).status == status
+    assert summarize(log, exit_code=0).status == "ok"
+
+
+def test_an_unknown_format_shows_candidate_lines_and_no_figure():
+    log = "starting up\n" + lines("<{step}> went at 5300 w, cost 2.5")
+    log += lines("Loading: 50%|#####     | {step}/100 [00:01<00:01, 950 examples/s]")
+    summary = summarize(log)
+    assert (summary.status, summary.steps, summary.format) == ("no_metrics", 0, None)
+    assert summary.tokens_per_s is summary.samples_per_s is summary.step_time_s is None
+    assert "<100> went at 5300 w, cost 2.5" in summary.last_lines
+    assert "--format" in summary.reason
+
+
+@pytest.mark.parametrize(
+    ("exit_code", "status"), [(None, "no_metrics"), (0, "no_metrics"), (1, "crashed")]
+)
+def test_an_empty_log(exit_code, status):
+    assert summarize("", exit_code).status == status
+
+
+def test_cases_and_facts_alone_are_a_result():
+    case = Case(name="loss=nan step=1", metric="time", value=0.5, unit="s")
+    log = message(facts={"conv": "fft"}) + message(case=case) + message(facts={"layers": 2})
+    summary = summarize(log)
+    assert (summary.status, summary.steps, summary.cases) == ("ok", 0, [case])
+    assert summary.facts == {"conv": "fft", "layers": 2}
+
+
+@pytest.mark.parametrize(
+    ("field", "status"), [("unavailable", "unavailable"), ("error", "crashed")]
+)
+def test_a_workloads_message_gives_status_and_reason(field, status):
+    summary = summarize(message(**{field: "Install X."}), exit_code=1)
+    assert (summary.status, summary.reason) == (status, "Install X.")
+
+
+def test_a_broken_message_is_a_warning():
+    summary = summarize(STEPS + MESSAGE_PREFIX + '{"case": 3}\n')
+    assert summary.status == "ok"
+    assert warns(summary, "message")
