@@ -6,6 +6,7 @@ Setting it in a plain copy gives the same result.
 
 import contextlib
 import itertools
+import json
 import re
 from dataclasses import dataclass
 from typing import Any
@@ -63,12 +64,18 @@ def parse_axis(line: str, loader: ConfigLoader) -> Axis:
     if not values:
         raise UserError(f"'{line}' gives no values. Check the range or the pattern.")
     choices = [
-        Choice(key, Override._convert_value(value), f"{typed_key}={Transformer.str(value)}")
+        Choice(key, Override._convert_value(value), f"{typed_key}={_spelling(value)}")
         for value in values
     ]
     is_comma_list = override.value_type == ValueType.SIMPLE_CHOICE_SWEEP
     is_glob = override.value_type == ValueType.GLOB_CHOICE_SWEEP
     return Axis(key, choices, line, is_sweep=True, is_comma_list=is_comma_list, is_glob=is_glob)
+
+
+def _spelling(value: Any) -> str:
+    if value is None or isinstance(value, bool):
+        return json.dumps(value)
+    return Override._get_value_element_as_str(value)
 
 
 def _parse(line: str, loader: ConfigLoader) -> Override:
@@ -77,11 +84,11 @@ def _parse(line: str, loader: ConfigLoader) -> Override:
         return parser.parse_overrides([line])[0]
     except HydraException as error:
         problem = str(error).splitlines()[0]
-    # The grammar has no accents, nor `=` in a value. Such a value can only be text.
+    # Unquoted, the grammar has no accents, `=` or nested interpolations. Such a value is text.
     if plain := _KEY_AND_TEXT.fullmatch(line):
         key, text = plain.groups()
         is_one_text = key.lstrip("+") in ("workload.command", "baseline")
-        pieces = [text] if is_one_text else text.split(",")
+        pieces = [text] if is_one_text or "${" in text else text.split(",")
         with contextlib.suppress(HydraException):
             return parser.parse_override(f"{key}={','.join(map(quote, pieces))}")
     raise UserError(

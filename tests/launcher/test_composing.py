@@ -82,6 +82,11 @@ def test_any_swept_key_makes_configurations(plan):
     assert set(trials) == {f"{k},batch_size={b}" for k in ("baseline", "cache") for b in (2, 4)}
 
 
+def test_names_spell_values_as_they_were_typed(plan):
+    trials = plan("-m", *SCRIPTED, "+knobs.x=true,null,[3,7],a b")
+    assert set(trials) == {"x=true", "x=null", "x=[3,7]", "x=a b"}
+
+
 def test_a_single_run_is_named_for_what_was_changed(plan):
     assert list(plan("workload=feather", "knobs=b16", "knobs.batch_size=4")) == ["b16,batch_size=4"]
 
