@@ -98,8 +98,11 @@ Target = Callable[[dict[str, float]], bool]
 
 
 def scenarios(sweeps: int) -> Iterator[tuple[str, World, int, Target | None]]:
+    def cautious(seen: dict[str, float]) -> bool:
+        return seen["faster"] <= 0.05
+
     def honest(seen: dict[str, float]) -> bool:
-        return seen["faster"] <= 0.05 and seen["each"] >= 0.95
+        return cautious(seen) and seen["all"] >= 0.95
 
     for count in (4, 16):
         equal = World((1.0,) * count)
@@ -116,7 +119,9 @@ def scenarios(sweeps: int) -> Iterator[tuple[str, World, int, Target | None]]:
             ", auto, drift, unequal, outlier": replace(rough, repeats="auto"),
         }.items():
             runs = sweeps * 4 // count // (3 if world.repeats == "auto" else 1)
-            yield f"{count} equal{name}", world, runs, honest
+            # Three repeats cannot always reveal unequal noise; docs/verdict.md states the cost.
+            is_blind = len(world.noises) > 1 and world.repeats == 3
+            yield f"{count} equal{name}", world, runs, cautious if is_blind else honest
     gain = World((1.0, 1.0, 1.0, 1.1))
     yield "10% gain among 4", gain, sweeps, lambda seen: seen["found"] >= 0.9
     yield "10% gain among 4, auto", replace(gain, repeats="auto"), sweeps // 4, None

@@ -1,7 +1,6 @@
 """`load`: sweeps and logs as an object for notebooks. docs/notebooks.md is its manual."""
 
 import functools
-import io
 import os
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
@@ -17,13 +16,14 @@ from knobsweep.analysis.plots.cases import plot_curve, plot_phases
 from knobsweep.analysis.plots.ranking import plot_frontier, plot_memory, plot_speedups
 from knobsweep.analysis.plots.style import HEIGHT_INCHES, WIDTH_INCHES, fitting_height
 from knobsweep.analysis.plots.training import plot_quality, plot_rates
-from knobsweep.analysis.report import Report, build_report, print_report
+from knobsweep.analysis.report import Report, build_report
 from knobsweep.analysis.report.cases import CaseSet, case_sets
 from knobsweep.analysis.report.export import matrix_records
 from knobsweep.analysis.report.html import html_fragment
 from knobsweep.analysis.report.labels import titles
 from knobsweep.analysis.report.page import report_page
 from knobsweep.analysis.report.sections import report_blocks
+from knobsweep.analysis.report.terminal import report_text
 from knobsweep.analysis.sources import open_sources
 from knobsweep.analysis.summary import LogOptions
 from knobsweep.analysis.verdict.comparison import Comparison
@@ -152,9 +152,7 @@ class Results:
         return Path(path)
 
     def __repr__(self) -> str:
-        text = io.StringIO()
-        print_report(self._report, text)
-        return text.getvalue().rstrip()
+        return report_text(self._report).rstrip()
 
     def _repr_html_(self) -> str:
         return html_fragment(report_blocks(self._report, with_hints=False))

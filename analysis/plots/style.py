@@ -83,7 +83,16 @@ def legend(ax: Axes, entries: Sequence[tuple[str, Artist]]) -> None:
 
 
 def readable_ticks(axis: Axis) -> None:
-    axis.set_major_formatter(FuncFormatter(lambda value, _: _compact(value)))
+    """Thousands separators, or k, M and B where the axis runs that far."""
+
+    def tick(value: float, _: int) -> str:
+        reach = abs(value) if axis.get_scale() == "log" else max(map(abs, axis.get_view_interval()))
+        for start, size, suffix in ((1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e5, 1e3, "k")):
+            if reach >= start and value:
+                return f"{value / size:,.6g}{suffix}"
+        return f"{value:,.6g}"
+
+    axis.set_major_formatter(FuncFormatter(tick))
 
 
 def fitting_height(ax: Axes) -> float:
@@ -93,10 +102,3 @@ def fitting_height(ax: Axes) -> float:
     if ax.yaxis_inverted():
         return max(1.2 + 0.24 * len(ax.get_yticks()), legend_height)
     return max(HEIGHT_INCHES, legend_height)
-
-
-def _compact(value: float) -> str:
-    for start, size, suffix in ((1e9, 1e9, "B"), (1e6, 1e6, "M"), (1e4, 1e3, "k")):
-        if abs(value) >= start:
-            return f"{value / size:,.6g}{suffix}"
-    return f"{value:,.6g}"

@@ -144,7 +144,7 @@ def _cell(case: Case | None, reference: Case | None = None) -> str:
         return ""
     if case.value is None:
         return UNKNOWN if case.status == "ok" else case.status
-    text = ("~" if _is_unsteady(case) else "") + number(case.value, 3)
+    text = ("≈" if _is_unsteady(case) else "") + number(case.value, 3)
     if case.better and reference and reference.value and min(case.value, reference.value) > 0:
         return f"{text} ({factor(case.value / reference.value)}×)"
     return text
@@ -182,5 +182,5 @@ def _key(case_set: CaseSet) -> str:
     if len(subjects) > 1 and any(case.better for case in cases):
         sentences.append(f"In brackets: the value divided by that of {subjects[0].label}.")
     if any(map(_is_unsteady, cases)):
-        sentences.append(f"~ marks a value whose repetitions spread by over {UNSTEADY:.0%}.")
+        sentences.append(f"≈ marks a value whose repetitions spread by over {UNSTEADY:.0%}.")
     return " ".join(sentences)

@@ -1,8 +1,12 @@
 """The verdict in words: the claim, what it rests on, and who was passed over."""
 
+import shlex
+from pathlib import Path
+
 from knobsweep.analysis.report.document import Block, Bullets, Paragraph, Tone
 from knobsweep.analysis.report.matrix import speedup_cell
 from knobsweep.analysis.verdict.comparison import Comparison
+from knobsweep.analysis.verdict.intervals import MAX_REPEATS_ESTIMATE
 from knobsweep.analysis.verdict.rows import Row
 from knobsweep.analysis.verdict.wording import (
     MAX_NAMES,
@@ -15,11 +19,11 @@ from knobsweep.analysis.verdict.wording import (
 _TONES: dict[str, Tone] = {"faster": "good", "baseline": "good", "inconclusive": "unsure"}
 
 
-def verdict_blocks(comparison: Comparison) -> list[Block]:
+def verdict_blocks(comparison: Comparison, folder: Path | None) -> list[Block]:
     verdict = comparison.verdict
     if len(comparison.configurations) == 1 and comparison.baseline:
         return []
-    remarks = _remarks(comparison)
+    remarks = [*_remarks(comparison), *_advice(comparison, folder)]
     headline = Paragraph(f"Verdict: {verdict.kind}. {verdict.reason}", _TONES[verdict.kind])
     return [headline, Bullets(remarks)] if remarks else [headline]
 
@@ -46,21 +50,20 @@ def _remarks(comparison: Comparison) -> list[str]:
         speedup = f", at {speedup_cell(front.speedup)}" if front.gain else ""
         remarks.append(f"{fastest}: {front.name}{speedup}.")
     remarks += _passed_over(comparison)
-    if verdict.repeats_needed:
-        remarks.append(
-            f"About {verdict.repeats_needed} repeats in all should settle it: "
-            f"`knobsweep resume DIR --repeats {verdict.repeats_needed}`."
-            if any(trial.start for row in comparison.configurations for trial in row.trials)
-            else f"About {verdict.repeats_needed} runs of each should settle it."
-        )
-    elif verdict.kind == "inconclusive" and _has_open_interval(comparison):
-        remarks.append("No practical number of repeats would settle it. Quieten the machine.")
     return remarks
 
 
-def _has_open_interval(comparison: Comparison) -> bool:
-    undecided = set(comparison.verdict.undecided)
-    return any(row.gain for row in comparison.configurations if row.name in undecided)
+def _advice(comparison: Comparison, folder: Path | None) -> list[str]:
+    verdict = comparison.verdict
+    if needed := verdict.repeats_needed:
+        advice = f"About {needed} repeats in all should settle it"
+        if folder:
+            return [f"{advice}: knobsweep resume {shlex.quote(str(folder))} --repeats {needed}"]
+        return [f"{advice}."]
+    undecided = set(verdict.undecided if verdict.kind == "inconclusive" else ())
+    if any(row.gain for row in comparison.configurations if row.name in undecided):
+        return [f"At this noise, it would take over {MAX_REPEATS_ESTIMATE:,} repeats."]
+    return []
 
 
 def _passed_over(comparison: Comparison) -> list[str]:

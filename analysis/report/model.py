@@ -2,9 +2,10 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from knobsweep.analysis.store import StoredSweep
+from knobsweep.analysis.store import StoredSweep, is_sweep
 from knobsweep.analysis.verdict.comparison import Comparison, compare
 from knobsweep.analysis.verdict.regression import Shift, find_shifts
 
@@ -15,6 +16,12 @@ class Report:
     comparisons: list[Comparison]
     # Against older sweeps, if any were given.
     shifts: list[Shift]
+
+    @property
+    def folder(self) -> Path | None:
+        """The sweep's folder, if the report is of just one that knobsweep stored."""
+        first, *others = self.sweeps
+        return None if others or not is_sweep(first.directory) else first.directory
 
     @property
     def regressions(self) -> list[Shift]:

@@ -81,7 +81,7 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
         yield "The intervals are wider than usual, to allow for a look after every round."
     checks = [row.quality for row in rows if row.quality and row.quality.worse_by is not None]
     if checks and not checks[0].held_out:
-        yield f"{checks[0].name} is not marked as held-out, so it may miss a loss of quality."
+        yield f"{checks[0].name} is not marked as held-out, which makes it a weaker check."
 
 
 def _doubts(row: Row) -> Iterator[str]:

@@ -47,10 +47,14 @@ def report_page(report: Report) -> str:
     blocks: list[PageBlock] = [*shift_blocks(report), *source_blocks(report)]
     titled = list(zip(titles(comparisons), comparisons, strict=True))
     if are_lone(comparisons):
-        blocks += comparison_blocks(comparisons)
+        blocks += comparison_blocks(report)
     else:
         for title, comparison in titled:
-            blocks += [Heading(title), *verdict_blocks(comparison), *matrix_blocks(comparison)]
+            blocks += [
+                Heading(title),
+                *verdict_blocks(comparison, report.folder),
+                *matrix_blocks(comparison),
+            ]
             blocks += [Bullets(notes(comparison)), *insight_blocks(comparison)]
     blocks += hardware_blocks(comparisons)
     for title, comparison in titled[:MAX_PLOTTED_COMPARISONS]:

@@ -42,11 +42,12 @@ def report_blocks(report: Report, with_hints: bool = True) -> list[Block]:
         folders = shlex.join(str(sweep.directory) for sweep in report.sweeps)
         blocks.append(Paragraph("To see the curves as plots:"))
         blocks.append(Paragraph(f"knobsweep report {folders} --html", "command"))
-    blocks += comparison_blocks(report.comparisons)
+    blocks += comparison_blocks(report)
     return without_blanks([*blocks, *hardware_blocks(report.comparisons), *shift_blocks(report)])
 
 
-def comparison_blocks(comparisons: Sequence[Comparison]) -> list[Block]:
+def comparison_blocks(report: Report) -> list[Block]:
+    comparisons = report.comparisons
     if are_lone(comparisons):
         first = comparisons[0]
         what = "Predicted, not measured" if first.predicted else "One configuration each"
@@ -57,19 +58,19 @@ def comparison_blocks(comparisons: Sequence[Comparison]) -> list[Block]:
     for title, comparison in zip(titles(comparisons), comparisons, strict=True):
         blocks += [Heading(title), *matrix_blocks(comparison)]
         blocks += [Bullets(failures(comparison) + notes(comparison)), *insight_blocks(comparison)]
-        blocks += verdict_blocks(comparison)
+        blocks += verdict_blocks(comparison, report.folder)
     return blocks
 
 
 def are_lone(comparisons: Sequence[Comparison]) -> bool:
     """True for a sweep over hardware or models alone, which reads best as one table."""
-    kinds = {
-        (one.venue.workload, one.measure.label)
-        for one in comparisons
-        if one.configurations[0].value
-    }
-    is_single = all(len(one.configurations) == 1 and one.baseline for one in comparisons)
-    return len(comparisons) > 1 and is_single and len(kinds) == 1 and bool(comparisons[0].front)
+    rated = [one for one in comparisons if one.configurations[0].value]
+    return (
+        len(comparisons) > 1
+        and all(len(one.configurations) == 1 and one.baseline for one in comparisons)
+        and len({one.venue.workload for one in comparisons}) == 1
+        and {one.measure.label for one in rated} == {comparisons[0].measure.label}
+    )
 
 
 def source_blocks(report: Report) -> list[Block]:

@@ -40,20 +40,7 @@ _STYLES = {
 # The fills differ as well as the colours, so that a bar still reads in a pipe.
 _FILLS = "█▒▓░#=+:o*"
 _COLOURS = ("blue", "yellow", "green", "magenta", "cyan", "red")
-_ASCII = str.maketrans(
-    {
-        "×": "x",
-        "–": "-",
-        "±": "+-",
-        "→": ">",
-        "─": "-",
-        "µ": "u",
-        "█": "@",
-        "▒": "%",
-        "▓": "&",
-        "░": ".",
-    }
-)
+_ASCII = str.maketrans("×–→─µ≈█▒▓░", "x->-u~@%&.") | {ord("±"): "+-"}
 
 Line = list[Segment]
 
@@ -61,17 +48,23 @@ Line = list[Segment]
 def print_report(report: Report, file: TextIO | None = None) -> None:
     """To `file`, or to standard output; in colour if that is a terminal."""
     console = Console(file=file or sys.stdout, force_jupyter=False)
-    segments = []
-    previous: Block | None = None
-    for block in report_blocks(report):
-        if previous and _stands_apart(block, previous):
-            segments.append(Segment.line())
-        for line in _lines(block, console.width):
-            segments += [*line, Segment.line()]
-        previous = block
+    segments = list(_segments(report, console.width))
     if not console.encoding.startswith("utf"):
         segments = [Segment(_encodable(one.text, console.encoding), one.style) for one in segments]
     console.print(Segments(segments), end="", crop=False)
+
+
+def report_text(report: Report) -> str:
+    return "".join(segment.text for segment in _segments(report, MAX_PROSE_WIDTH))
+
+
+def _segments(report: Report, width: int) -> Iterator[Segment]:
+    blocks = report_blocks(report)
+    for index, block in enumerate(blocks):
+        if index and _stands_apart(block, blocks[index - 1]):
+            yield Segment.line()
+        for line in _lines(block, width):
+            yield from (*line, Segment.line())
 
 
 def bar_lines(bars: Bars, width: int) -> Iterator[Line]:

@@ -63,6 +63,8 @@ class Curve:
 def curve_of(summary: Summary, axis: Axis) -> Curve | None:
     """None if the log has no quality, or cannot place it on this axis."""
     curve, point = summary.quality_curve, summary.quality
+    if curve and point and point.name != curve.name:
+        point = None
     readings: dict[int, tuple[float | None, float]] = {}
     if curve:
         tokens: Sequence[float | None] = curve.tokens or [None] * len(curve.steps)

@@ -56,10 +56,7 @@ def _objections(
     elif row.ok_trials and row.value is None:
         case = headline_of(row.ok_trials[0].summary)
         if case and case.status != "ok":
-            yield (
-                "rejected",
-                f"{case.name} is {case.status}" + (f" ({case.note})" if case.note else ""),
-            )
+            yield "rejected", f"{case.status}: {(case.note or case.name).rstrip('.')}"
         else:
             yield "unranked", f"it reports no {measure.label}"
     quality = row.quality

@@ -67,7 +67,7 @@ def _contents(comparisons: Sequence[Comparison]) -> str:
 def _namesakes(new: Comparison, old: Sequence[Comparison]) -> dict[str, tuple[Row, Comparison]]:
     names = {row.name for row in new.configurations}
     # Trials that crash at once never say what data they would have read.
-    peers = [
+    peers = [one for one in old if one.venue == new.venue] or [
         one
         for one in old
         if all(a is None or b is None or a == b for a, b in zip(new.venue, one.venue, strict=True))

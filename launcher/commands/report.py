@@ -8,7 +8,6 @@ from typing import Any
 from knobsweep.analysis.records import VerdictRules
 from knobsweep.analysis.report import Report, build_report, print_report, report_json, save_report
 from knobsweep.analysis.sources import open_sources
-from knobsweep.analysis.store import is_sweep
 from knobsweep.analysis.summary import LogOptions
 from knobsweep.base.atomic import write_atomic
 from knobsweep.base.errors import UserError
@@ -61,8 +60,7 @@ def _save_page(report: Report, named: str) -> Path:
     from knobsweep.analysis.report.page import report_page
 
     page = report_page(report).encode()
-    folder = report.sweeps[0].directory
-    if not named and len(report.sweeps) == 1 and is_sweep(folder):
+    if not named and (folder := report.folder):
         try:
             write_atomic(folder / PAGE_NAME, page)
             return folder / PAGE_NAME

@@ -55,7 +55,7 @@ def test_a_case_is_its_median_over_trials_and_a_failure_is_not_hidden():
         )
         for ms in (10, 11, 50)
     ]
-    assert "small ~11 large oom" in printed(sweep({"a": rounds}))
+    assert "small ≈11 large oom" in printed(sweep({"a": rounds}))
 
 
 def test_a_headline_that_does_not_fit_is_rejected_with_its_note():
@@ -63,7 +63,7 @@ def test_a_headline_that_does_not_fit_is_rejected_with_its_note():
         "a": [reporting(timing("step", 5, role="headline"))],
         "b": [reporting(timing("step", None, role="headline", status="oom", note="needs 90 GiB"))],
     }
-    assert "b: step is oom (needs 90 GiB)" in printed(sweep(table))
+    assert "b: oom: needs 90 GiB." in printed(sweep(table))
 
 
 def profile(forward_s, compile_s):

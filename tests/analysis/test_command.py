@@ -1,6 +1,7 @@
 import gzip
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -97,6 +98,8 @@ def test_the_page_of_a_read_only_sweep_is_written_here():
     Path(folder).chmod(0o555)
     # Root ignores permissions unless it gives up that power.
     prefix = ["setpriv", "--bounding-set=-dac_override"] if os.geteuid() == 0 else []
+    if prefix and not shutil.which(prefix[0]):
+        pytest.skip("needs setpriv when run as root")
     command = [*prefix, sys.executable, "-P", "-m", "knobsweep", "report", folder, "--html"]
     subprocess.run(command, check=True, capture_output=True)
     assert list(Path().rglob("*.html")) == [Path("report.html")]

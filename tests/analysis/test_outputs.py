@@ -15,6 +15,7 @@ from support.sweeps import AWKWARD_NAMES, failed, printed, save, summary, sweep,
 from knobsweep.analysis.records import Device, Prediction
 from knobsweep.analysis.report import build_report, print_report, report_json, save_report
 from knobsweep.analysis.report.markdown import report_markdown
+from knobsweep.analysis.store import read_sweep
 
 
 def ordinary(**options):
@@ -167,6 +168,20 @@ def test_hardware_is_compared_by_rate_and_by_cost():
     assert "small 100,000 1.00× 0.90 2.50 1 large 250,000 2.50× 3.60 4 0.400" in printed(stored)
     offers = json.loads(report_json(build_report([stored])))["hardware"]
     assert [one["cost_per_billion_tokens"] for one in offers] == pytest.approx([2.5, 4])
+
+
+def test_a_sweep_over_models_alone_is_one_table():
+    table = {"small": [3000], "large": [1000], "huge": [failed("oom", "too big")]}
+    each = {name: {"name": "run", "model": name, "is_baseline": True} for name in table}
+    text = printed(sweep(table, each=each))
+    assert "small 3,000 ok large 1,000 ok huge n/a oom" in text
+    assert "huge: oom: too big." in text
+    assert "Verdict" not in text
+
+
+def test_an_open_verdict_gives_the_command_that_adds_rounds(tmp_path):
+    folder = save(sweep({"a": [1000], "b": [2000]}), tmp_path / "s")
+    assert f"knobsweep resume {folder} --repeats 3" in printed(read_sweep(folder))
 
 
 def test_predictions_are_labelled_in_every_output(tmp_path):
