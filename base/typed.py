@@ -1,5 +1,6 @@
 """Turns plain config values into typed objects, with errors that name the key."""
 
+import copy
 import functools
 import math
 import re
@@ -39,13 +40,32 @@ def convert(value: Any, target: type[T], where: str) -> T:
 
     `off` is accepted for a boolean, a number for text, and `3,7` or a lone item for a list.
     """
+    meant = _as_meant(value, _type_info(target), where)
     try:
-        return msgspec.convert(_as_meant(value, _type_info(target), where), target, strict=False)
+        return msgspec.convert(meant, target, strict=False)
     except msgspec.ValidationError as error:
         problem, _, path = str(error).partition(" - at `$")
-        key = (where + path.rstrip("`")).lstrip(".") or "the config"
+        path = _with_key_names(path.partition("`")[0], copy.deepcopy(meant), target)
+        key = (where + path).lstrip(".") or "the config"
         problem = re.sub(r"`(.*?)`", r"\1", problem).replace("object", "mapping")
         raise UserError(f"Bad value for {key}: {problem[0].lower()}{problem[1:]}.") from None
+
+
+def _with_key_names(path: str, value: Any, target: Any) -> str:
+    """msgspec writes `[...]` for a mapping's key. The one at fault fails without its siblings."""
+    before, hidden, after = path.partition("[...]")
+    if not hidden or "[" in before:
+        return path
+    mapping = functools.reduce(lambda node, name: node[name], before.split(".")[1:], value)
+    for name, item in list(mapping.items()):
+        mapping.clear()
+        mapping[name] = item
+        try:
+            msgspec.convert(value, target, strict=False)
+        except msgspec.ValidationError as error:
+            if f"${path}`" in str(error):
+                return f"{before}.{name}{after}"
+    return path
 
 
 def _as_meant(value: Any, info: inspect.Type, where: str) -> Any:

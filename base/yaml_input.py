@@ -25,6 +25,12 @@ _SCALARS = {
     r"|[-+]?\.(inf|Inf|INF)|\.(nan|NaN|NAN)",
     "merge": r"<<",
 }
+# What a web page or a word processor leaves in pasted YAML. Most of it would be read as text.
+_PASTED = {
+    r"^ *+(?:[\w.-]+:|-)? *+\u00a0": "a non-breaking space. Replace it with a plain one",
+    r"^ *(?:[\w.-]+:|-) +[\u201c\u2018]": "a curly quote. Replace it with a straight one",
+    r"^```": "a Markdown fence. Remove that line",
+}
 
 
 class _Loader(getattr(yaml, "CSafeLoader", yaml.SafeLoader)):  # type: ignore[misc]
@@ -65,6 +71,10 @@ def read_text(path: Path) -> str:
 
 def parse_yaml(text: str, source: str) -> Any:
     """Plain Python values from YAML text. `source` names it in errors."""
+    for pattern, what in _PASTED.items():
+        if found := re.search(pattern, text, re.MULTILINE):
+            line = text.count("\n", 0, found.end()) + 1
+            raise UserError(f"{source}, line {line}, has {what}.")
     try:
         _check_limits(text, source)
         return yaml.load(text, Loader=_Loader)

@@ -5,4 +5,4 @@ defaults:
 # Clusters name these differently: override them, or copy this file.
 slurm:
   partition: a100
-  gres: gpu:a100:1
+  gres: gpu:a100:${hardware.gpus_per_trial}

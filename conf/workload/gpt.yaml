@@ -3,7 +3,7 @@ defaults:
   - override /model: gpt_tiny
   - override /knobs: eager
 
-command: ["${trial:python}", -m, knobsweep.workloads.gpt]
+command: ["${trial:python}", -P, -m, knobsweep.workloads.gpt]
 check: knobsweep.workloads.gpt.settings.check
 pass_knobs: spec
 time_budget_s: 40

@@ -3,7 +3,7 @@ defaults:
   - override /model: hyena_tiny
   - override /knobs: baseline
 
-command: ["${trial:python}", -m, knobsweep.workloads.hyena]
+command: ["${trial:python}", -P, -m, knobsweep.workloads.hyena]
 check: knobsweep.workloads.hyena.settings.check
 pass_knobs: spec
 time_budget_s: 60

@@ -61,7 +61,7 @@ class Grid:
         values = interpolation.resolve(composition.values, composition.options)
         folders = [select(values, key) for key in _HYDRA_KEYS[:2]]
         folders = [str(each) for each in folders if each is not None]
-        values.pop("hydra", None)
+        values = _with_text_keys({key: item for key, item in values.items() if key != "hydra"})
         added = [choice.key.split(".") for choice in choices if choice.line.startswith("+")]
         users_keys = referenced | {".".join(parts[:end]) for parts in added for end in (1, 2)}
         return Point(
@@ -132,6 +132,13 @@ class Grid:
         if len(distinct) < len(axis.choices):
             raise UserError(f"'{axis.line}' names a value twice. Use repeats= to run it again.")
         return axis
+
+
+def _with_text_keys(value: Any) -> Any:
+    """YAML has keys such as `true`, and the plan's JSON does not."""
+    if isinstance(value, dict):
+        return {str(key): _with_text_keys(item) for key, item in value.items()}
+    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value
 
 
 def require_within_limit(trials: int) -> None:

@@ -1,5 +1,6 @@
 """Every config key that the launcher reads, with its type and default."""
 
+import re
 from collections.abc import Collection
 from typing import Annotated, Any, Literal
 
@@ -75,9 +76,9 @@ class KnobRoute(Settings, frozen=True):
     flag: str | None = None
     off_flag: str | None = None
     # The knob's values in the trainer's words. Any other value is unavailable.
-    values: dict[Any, Any] | None = None
+    values: dict[str, Any] | None = None
     # What the log must match, where {value} stands for the value; or a pattern for each value.
-    confirm: str | dict[Any, str] | None = None
+    confirm: str | dict[str, str] | None = None
 
 
 class Workload(Settings, frozen=True):
@@ -136,6 +137,13 @@ class Config(Settings, frozen=True):
     def deadline_s(self) -> float:
         """The default leaves room for start-up, compilation and a last evaluation."""
         return self.timeout_s or 1.5 * self.budget_s + 300
+
+    @property
+    def gpus(self) -> int:
+        """For one trial, over all its nodes. What Slurm is asked for is what counts."""
+        slurm = self.slurm or Slurm()
+        asked = re.search(r"\bgpu(?::[^:,]+)?:(\d+)(?:,|$)", slurm.gres or "")
+        return (int(asked[1]) if asked else self.hardware.gpus_per_trial) * slurm.nodes
 
     @property
     def slurm(self) -> Slurm | None:

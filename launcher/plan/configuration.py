@@ -24,13 +24,12 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
     """`refuse` is told what this machine lacks. The id and the baseline mark come with the plan."""
     config = point.config
     hardware, workload = config.hardware, config.workload
-    gpus = hardware.gpus_per_trial * (config.slurm.nodes if config.slurm else 1)
     spec = TrialSpec(
         workload=workload_settings(point.values),
         model=config.model,
         knobs=config.knobs,
         device=device_type(config),
-        gpus=gpus,
+        gpus=config.gpus,
         datasheet=hardware.datasheet,
         price_per_gpu_hour=hardware.price_per_gpu_hour,
         time_budget_s=config.budget_s,
@@ -70,7 +69,7 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
         spec=spec,
         log=_log_options(workload.log),
         verdict=_verdict_rules(config),
-        price_per_hour=None if price is None else price * gpus,
+        price_per_hour=None if price is None else price * config.gpus,
         predicted=workload.predicted,
         prediction=prediction,
         unavailable=unavailable,

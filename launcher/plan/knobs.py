@@ -88,18 +88,17 @@ def variable_for(name: str) -> str:
     return re.sub(r"\W", "_", name).upper()
 
 
-def _look_up(value: Any, table: dict[Any, Any]) -> Any:
-    by_text = {as_text(key): item for key, item in table.items()}
+def _look_up(value: Any, table: dict[str, Any]) -> Any:
     by_truth = {as_boolean(key): item for key, item in table.items() if as_boolean(key) is not None}
-    return by_text.get(as_text(value), by_truth.get(as_boolean(value)))
+    return table.get(as_text(value), by_truth.get(as_boolean(value)))
 
 
-def _translate(name: str, value: Any, table: dict[Any, Any]) -> Any:
+def _translate(name: str, value: Any, table: dict[str, Any]) -> Any:
     translated = _look_up(value, table)
     if translated is None:
         raise Unavailable(
             f"this trainer has no setting for {name}={as_text(value)}. Choose one of "
-            f"{', '.join(map(as_text, table))}, or add it to workload.knobs.{name}.values."
+            f"{', '.join(table)}, or add it to workload.knobs.{name}.values."
         )
     return translated
 

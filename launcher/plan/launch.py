@@ -117,6 +117,11 @@ def _interpreter(python: str, cwd: Path) -> str:
 
 
 def _require_passable(command: list[str], env: dict[str, str]) -> None:
+    if "CUDA_VISIBLE_DEVICES" in env:
+        raise UserError(
+            "knobsweep sets CUDA_VISIBLE_DEVICES for each trial. Export it in your shell to limit "
+            "the choice, or set hardware.gpus_per_trial."
+        )
     for name in env:
         if not name or "=" in name or "\0" in name:
             raise UserError(f"'{name}' cannot be the name of a variable. Check workload.env.")

@@ -1,6 +1,5 @@
 """Finds the NVIDIA GPUs that this process may use, through NVML."""
 
-import ctypes
 import functools
 import os
 from dataclasses import dataclass
@@ -24,11 +23,6 @@ class Gpu:
 @functools.cache
 def nvml() -> Any:
     """The initialised bindings, or None on a machine without NVIDIA's driver."""
-    try:
-        # Asked first, because the bindings take a tenth of a second to import.
-        ctypes.CDLL("libnvidia-ml.so.1")
-    except OSError:
-        return None
     import pynvml
 
     try:

@@ -63,7 +63,9 @@ class Supervisor:
         self._output = output
         self._trainers_file = trainers_file
         self._stop = stop
-        self._activity: object = None
+        self._activity: object = (0, None)
+        self._has_steps = False
+        self._longest_pause_s = 0.0
         self._started = self._last_active = time.monotonic()
 
     def run(
@@ -127,9 +129,14 @@ class Supervisor:
     def _read(self) -> Progress:
         self._output.poll()
         activity = (self._output.offset, self._trainers_file and self._trainers_file.poll())
-        if activity != (self._activity or (0, None)):
-            self._activity, self._last_active = activity, time.monotonic()
-        return (self._trainers_file or self._output.reader).progress()
+        progress = (self._trainers_file or self._output.reader).progress()
+        if activity != self._activity:
+            now = time.monotonic()
+            if self._has_steps:
+                self._longest_pause_s = max(self._longest_pause_s, now - self._last_active)
+            self._activity, self._last_active = activity, now
+            self._has_steps = progress.records > 0
+        return progress
 
     def _reason_to_stop(self, progress: Progress) -> Intervention | None:
         config, now = self._config, time.monotonic()
@@ -143,7 +150,7 @@ class Supervisor:
             )
             return Intervention("stalled", reason)
         if config.workload.stop_at_budget and now - self._started > config.budget_s:
-            return Intervention("ok", f"stopped at its budget of {config.budget_s:g} s")
+            return self._at_the_budget(now - self._last_active)
         if now - self._started > config.deadline_s:
             reason = (
                 f"it was still running after {config.deadline_s:g} s. Raise timeout_s, or set "
@@ -151,6 +158,14 @@ class Supervisor:
             )
             return Intervention("timeout", reason)
         return self._flooded()
+
+    def _at_the_budget(self, silent_s: float) -> Intervention:
+        """A trainer that hung early must not pass with the rate of its first steps."""
+        budget_s = self._config.budget_s
+        if self._has_steps and silent_s > max(budget_s / 2, 2 * self._longest_pause_s, 4 * _POLL_S):
+            reason = f"it printed nothing in the last {silent_s:.0f} s of its {budget_s:g} s budget"
+            return Intervention("stalled", reason)
+        return Intervention("ok", f"stopped at its budget of {budget_s:g} s")
 
     def _flooded(self) -> Intervention | None:
         limit_mib = self._config.max_log_mib

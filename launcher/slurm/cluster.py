@@ -42,7 +42,8 @@ class Cluster:
         # With no answer, submitting again might run a trial twice.
         if jobs == {}:
             return False
-        self._run.display.note("This sweep still has jobs in Slurm's queue.")
+        then = "Resume again once they have ended." if self._detach else "Waiting for them."
+        self._run.display.note(f"This sweep still has jobs in Slurm's queue. {then}")
         if not self._detach:
             self._run.guardian.watch_jobs(self._name)
             self._run.display.expect(sum(len(batch.tasks) for batch in batches))

@@ -189,6 +189,8 @@ MISTAKES = [
     ([*SCRIPTED, "workload.env.A=${trial:sead}"], "Did you mean 'seed'?"),
     ([*SCRIPTED, "workload.log.format=nanogtp"], "nanogpt"),
     ([*SCRIPTED, "workload.revision=main"], "needs a git repository"),
+    ([*SCRIPTED, "workload.env.CUDA_VISIBLE_DEVICES=1"], "Export it in your shell"),
+    ([*SCRIPTED, "workload.min_tokens_per_s={A100:1,H100:x}"], "min_tokens_per_s.H100"),
     ([*SCRIPTED, "detach=true"], "Only Slurm jobs"),
     (["hardware=rtx3060"], "shows no GPU"),
     (["hardware=a100_slurm", "detach=true", "repeats=auto"], "needs its driver"),
@@ -231,6 +233,9 @@ LAUGHS = "a0: &a0 [x, x]\n" + "".join(
 BROKEN_FILES = {
     "indent": ("a: 1\n  b: 2\n", "line 2"),
     "tab": ("a:\n\tb: 2\n", "not tabs"),
+    "no-break space": ("a:\n\u00a0\u00a0b: 2\n", "line 2, has a non-breaking space"),
+    "curly quotes": ("a: \u201cx\u201d\n", "curly quote"),
+    "fence": ("```yaml\na: 1\n```\n", "Markdown fence"),
     "twice": ("a: 1\na: 2\n", "appears twice"),
     "no space": ("batch_size:8\n", "space after the colon"),
     "latin-1": ("a: é".encode("latin-1"), "UTF-8"),

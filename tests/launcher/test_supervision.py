@@ -53,6 +53,12 @@ def test_a_trainer_that_does_not_watch_the_clock_is_stopped_at_its_budget(projec
     assert trial.result.usage.peak_host_memory_mib > 1
 
 
+def test_a_trainer_that_hangs_before_its_budget_is_spent_is_not_ok(project):
+    hanging = ("workload.env.FAULT=hang", "workload.stop_at_budget=true", "time_budget_s=5")
+    project.sweep(*hanging, "repeats=1", expect=1)
+    assert list(project.statuses().values()) == ["stalled"]
+
+
 def test_transient_failures_get_a_bounded_number_of_retries(project):
     project.sweep("workload.env.FAULT=port", "+workload.env.FAULT_TRIES=1,9", "repeats=1", expect=1)
     outcomes = {t.configuration.name: (t.attempt, t.summary.status) for t in project.trials()}

@@ -199,6 +199,12 @@ def test_a_knob_that_the_log_does_not_confirm_is_unavailable(project):
     assert project.statuses() == {("speed=1000", 1): "ok", ("speed=100", 1): "unavailable"}
 
 
+def test_each_value_of_a_knob_may_have_its_own_confirmation(project):
+    confirm = "workload.knobs.fused={confirm:{true:fused kernel,false:step}}"
+    project.sweep(confirm, "+knobs.fused=false,true", "repeats=1")
+    assert project.statuses() == {("fused=false", 1): "ok", ("fused=true", 1): "unavailable"}
+
+
 def test_a_trainer_may_live_in_another_environment(project):
     subprocess.run(
         [sys.executable, "-m", "venv", "--without-pip", project.folder / "env"], check=True
