@@ -18,7 +18,9 @@ def insight_blocks(comparison: Comparison) -> list[Block]:
 
 def _steps(comparison: Comparison) -> list[Block]:
     steps = steps_to_front(comparison)
-    if sum(len(step.changes) for step in steps) < 2:
+    keys = [change.key.rpartition(".")[2] for step in steps for change in step.changes]
+    # A name such as `lr=0.1` tells it all already.
+    if not keys or (len(keys) == 1 and f"{keys[0]}=" in steps[-1].after):
         return []
     return [Heading("Which knob did it", 2), Bullets([_told(step) for step in steps])]
 

@@ -60,6 +60,9 @@ lower is better: at 500,000 tokens.
 - fp8: val_bpb is 10.0% worse than the baseline's at 500,000 tokens (tolerance
   1%).
 
+Which knob did it
+- 1.20× (1.13–1.28) from choice baseline → b16 (b16 against baseline).
+
 On the frontier of speed, quality and memory: fp8, b16 and baseline.
 
 Verdict: faster. b16 is 1.20× as fast as the baseline (95% interval 1.13–1.28).
