@@ -3,7 +3,7 @@
     pip install -e '.[bench]'
     python benchmarks/gpt_step.py [--model gpt_tiny] [--device cpu] [model.KEY=VALUE ...]
 
-All four take turns on the same tokens under fused AdamW, with the same width, depth, heads,
+The steps take turns on the same tokens under fused AdamW, with the same width, depth, heads,
 vocabulary, batch and precision. Every layer of ours sees the whole sequence, as Llama's do, and
 Llama's MLP is 8/3 as wide as the model, which gives it as many weights as ours.
 """
@@ -28,6 +28,7 @@ from knobsweep.workloads.gpt.torch_backend import TorchGpt
 from knobsweep.workloads.lm import linear
 from knobsweep.workloads.lm.corpus import read_corpus
 from knobsweep.workloads.lm.data import Dataset, byte_tokens
+from knobsweep.workloads.lm.heap import keep_freed_memory
 from knobsweep.workloads.lm.loop import Totals, print_step, take_step
 from knobsweep.workloads.lm.recipe import schedule_at
 from knobsweep.workloads.timer import Timing, compare
@@ -128,14 +129,20 @@ def main() -> None:
 
     plain = ours(compiled=False)
     loop = (data, arguments.batch_size, device, plain.precision == "bf16")
-    variants = {
+    rivals = {
         "Llama, eager": bare(*llama(shape, device), *loop),
-        "ours, bare loop": bare(plain.model.loss, lambda: plain.optimizer.step(SCHEDULE), *loop),
-        "ours, eager": instrumented(ours(compiled=False), data, shape),
+        "ours, eager": instrumented(plain, data, shape),
         "ours, compiled": instrumented(ours(compiled=True), data, shape),
     }
+    # Alone, and on one model, so that nothing but the instrumentation differs.
+    loops = {
+        "bare": bare(plain.model.loss, lambda: plain.optimizer.step(SCHEDULE), *loop),
+        "instrumented": rivals["ours, eager"],
+    }
+    budget_s = arguments.seconds / (len(rivals) + len(loops))
     with open(os.devnull, "w") as log, contextlib.redirect_stdout(log):  # noqa: PTH123
-        timings = compare(variants, device, budget_s=arguments.seconds / len(variants), warmups=3)
+        timings = compare(rivals, device, budget_s=budget_s, warmups=3)
+        plain_loop, full_loop = compare(loops, device, budget_s=budget_s).values()
 
     print(f"{device_name(device)}, {torch.get_num_threads()} threads, {plain.precision}")
     print(f"our matrix products: {plain.facts()['matmul']}")
@@ -146,11 +153,12 @@ def main() -> None:
     for name, timing in timings.items():
         rate = shape.tokens_per_step / timing.mean_s
         print(f"{name:16} {timing.mean_s * 1000:8.1f} ms {rate:10,.0f} tokens/s")
-    peer, plain_loop, eager, compiled = timings.values()
-    print(f"instrumented time / bare time  {ratio(eager, plain_loop)}, target under 1.02")
+    peer, eager, compiled = timings.values()
+    print(f"instrumented time / bare time  {ratio(full_loop, plain_loop)}, target under 1.02")
     print(f"eager speed / Llama's          {ratio(peer, eager)}, target 1.0")
     print(f"compiled speed / Llama's       {ratio(peer, compiled)}, target 1.3")
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     main()

@@ -22,6 +22,7 @@ from knobsweep.workloads.gpt.settings import MLX_REMEDY, GptConfig, read_config
 from knobsweep.workloads.gpt.torch_backend import TorchGpt, write_trace
 from knobsweep.workloads.lm.corpus import read_corpus
 from knobsweep.workloads.lm.data import Dataset, byte_tokens
+from knobsweep.workloads.lm.heap import keep_freed_memory
 from knobsweep.workloads.lm.loop import train
 
 TRACE_FILE = "trace.json"
@@ -95,4 +96,5 @@ def _report(cases: Iterable[Case]) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     raise SystemExit(run_workload(main))

@@ -7,6 +7,7 @@ from knobsweep.workloads.hyena.learner import HyenaLearner
 from knobsweep.workloads.hyena.settings import read_config
 from knobsweep.workloads.lm.corpus import read_corpus
 from knobsweep.workloads.lm.data import Dataset, byte_tokens
+from knobsweep.workloads.lm.heap import keep_freed_memory
 from knobsweep.workloads.lm.loop import train
 
 
@@ -22,4 +23,5 @@ def main(spec: TrialSpec) -> None:
 
 
 if __name__ == "__main__":
+    keep_freed_memory()
     raise SystemExit(run_workload(main))
