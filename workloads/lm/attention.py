@@ -2,10 +2,9 @@
 
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from knobsweep.workloads.lm.attention_kernel import AttentionKernel
-from knobsweep.workloads.lm.layers import Rotary, input_matrix, rms_norm, zeros
+from knobsweep.workloads.lm.layers import Rotary, embed, input_matrix, rms_norm, zeros
 from knobsweep.workloads.lm.linear import linear
 from knobsweep.workloads.lm.settings import Shape
 
@@ -40,9 +39,7 @@ class Attention(nn.Module):
         )  # (batch, length, heads, head_size)
         if self.values is not None and self.gate is not None:
             gate = 2 * linear(x[..., :GATE_CHANNELS], self.gate).sigmoid()
-            v = torch.addcmul(
-                v, gate[..., None], functional.embedding(tokens, self.values).view_as(v)
-            )
+            v = torch.addcmul(v, gate[..., None], embed(tokens, self.values).view_as(v))
         q, k = rms_norm(self.rotary(qk)).to(qkv.dtype).chunk(2, 2)
         q, k, v = (part.transpose(1, 2) for part in (q, k, v.to(qkv.dtype)))
         attended = self.kernel(q, k, v, self.window)

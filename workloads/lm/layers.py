@@ -1,4 +1,4 @@
-"""The small parts of the model: normalisation, rotary encoding and the MLP.
+"""The small parts of the model: normalisation, embedding, rotary encoding and the MLP.
 
 Run eagerly, a step spends as long passing over activations as multiplying matrices. The two
 hand-written backward passes here need half the passes of those that autograd derives. The compiler
@@ -25,6 +25,14 @@ def rms_norm(x: Tensor) -> Tensor:
         return functional.rms_norm(x, x.shape[-1:], eps=NORM_EPSILON)
     normed: Tensor = _RmsNorm.apply(x)  # type: ignore[no-untyped-call]
     return normed
+
+
+def embed(tokens: Tensor, table: Tensor) -> Tensor:
+    if not (tokens.is_cpu and torch.compiler.is_compiling()):
+        return functional.embedding(tokens, table)
+    # Compiled for a CPU, an embedding's backward is one atomic addition for each number.
+    rows = tokens.reshape(-1, 1).expand(-1, table.shape[1])
+    return table.gather(0, rows).view(*tokens.shape, -1)
 
 
 def squared_relu(x: Tensor) -> Tensor:

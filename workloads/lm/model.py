@@ -8,7 +8,7 @@ from torch.nn import functional
 
 from knobsweep.workloads.lm.attention import Attention
 from knobsweep.workloads.lm.attention_kernel import AttentionKernel
-from knobsweep.workloads.lm.layers import Mlp, Rotary, rms_norm
+from knobsweep.workloads.lm.layers import Mlp, Rotary, embed, rms_norm
 from knobsweep.workloads.lm.linear import linear
 from knobsweep.workloads.lm.settings import Shape, window_lengths
 
@@ -57,11 +57,13 @@ class LanguageModel(nn.Module):
 
     def forward(self, tokens: Tensor) -> Tensor:
         """(batch, seq_len) tokens to (batch, seq_len, vocabulary) fp32 logits."""
-        x = x0 = rms_norm(functional.embedding(tokens, self.embedding))
+        x = x0 = rms_norm(embed(tokens, self.embedding))
         for block, keep, add in zip(self.blocks, self.residual_scales, self.x0_scales, strict=True):
             x = block(torch.addcmul(keep * x, add, x0), tokens)
-        # The logits are the largest tensor of a step, so the division is done before them.
-        return LOGIT_CAP * linear(rms_norm(x) / LOGIT_CAP, self.head).float().tanh()
+        # cap·tanh(z/cap). The logits are a step's largest tensor, so the division is done before
+        # them, and tanh(y) as 2·sigmoid(2y) − 1, which a CPU computes several times as fast.
+        doubled = linear(rms_norm(x) * (2 / LOGIT_CAP), self.head).float()
+        return (2 * LOGIT_CAP * doubled.sigmoid()).sub_(LOGIT_CAP)
 
     def nats(self, tokens: Tensor, targets: Tensor) -> Tensor:
         """The cross-entropy of each target; 0 where it is ignored."""
