@@ -6,7 +6,7 @@ INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
 demo: .venv/.installed
 	$(BIN)/knobsweep -m knobs=baseline,b16,cache,monarch repeats=3 \
-		time_budget_s=10 workload.log.warmup_steps=20 workload.log.quality_step=100
+		time_budget_s=9 workload.log.warmup_steps=10 workload.log.quality_step=40
 
 test: lint
 	$(BIN)/pytest --numprocesses 2 --dist loadfile

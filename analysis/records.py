@@ -95,7 +95,7 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     argv: list[str] = []
     repeats: int | Literal["auto"] = 1
     # The most rounds that `repeats=auto` may run.
-    max_repeats: int = 10
+    max_repeats: int = 12
     seed: int = 0
     configurations: list[Configuration]
     # For each working directory, a fingerprint of the trainer's code.

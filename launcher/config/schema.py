@@ -110,7 +110,7 @@ class Config(Settings, frozen=True):
     """The whole config of one configuration."""
 
     repeats: PositiveInt | Literal["auto"] | None = None
-    max_repeats: Annotated[int, msgspec.Meta(ge=2)] = 10
+    max_repeats: Annotated[int, msgspec.Meta(ge=2)] = 12
     baseline: str | None = None
     seed: NonNegativeInt = 0
     dry_run: bool = False
