@@ -7,6 +7,7 @@ from knobsweep.analysis.report.document import Block, Column, Paragraph, Tone, t
 from knobsweep.analysis.report.labels import labelled_rows
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.intervals import Ratio
+from knobsweep.analysis.verdict.noise import mean
 from knobsweep.analysis.verdict.rows import Row
 from knobsweep.analysis.verdict.wording import (
     UNKNOWN,
@@ -155,7 +156,9 @@ def _key(comparison: Comparison, rows: Sequence[Row]) -> str:
     checks = [(row.name, row.quality) for row in rows if row.quality]
     if checks:
         (name, where), _ = Counter((one.name, one.where) for _, one in checks).most_common(1)[0]
-        sentences.append(f"{name}, {checks[0][1].better} is better: at {where}.")
+        sentences.append(
+            f"{name}, {checks[0][1].better} is better: at {where}{_start(rows, name)}."
+        )
         others = [
             f"{row_name} at {one.where}" if one.name == name else f"{row_name} has {one.name}"
             for row_name, one in checks
@@ -164,3 +167,14 @@ def _key(comparison: Comparison, rows: Sequence[Row]) -> str:
         if others:
             sentences.append(f"* But {listed(others)}.")
     return " ".join(sentences)
+
+
+def _start(rows: Sequence[Row], name: str) -> str:
+    """Where held-out quality began, so that the reader sees whether anything was learnt."""
+    curves = (trial.summary.quality_curve for row in rows for trial in row.ok_trials)
+    untrained = [
+        curve.values[0]
+        for curve in curves
+        if curve and curve.name == name and curve.held_out and curve.steps[0] == 0
+    ]
+    return f", from {mean(untrained):.2f} before training" if untrained else ""
