@@ -14,10 +14,14 @@ from knobsweep.launcher.config import schema
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", ROOT / "multirun/README.md", *sorted(ROOT.glob("docs/*.md"))]
 # A YAML block whose first line is a path is the file of that name.
-BLOCK = re.compile(r"^```(?:sh\n(?P<script>.*?)|yaml\n# (?P<path>\S+\.yaml)\n(?P<file>.*?))^```", re.M | re.S)
+BLOCK = re.compile(
+    r"^```(?:sh\n(?P<script>.*?)|yaml\n# (?P<path>\S+\.yaml)\n(?P<file>.*?))^```", re.M | re.S
+)
 
 
-@pytest.mark.parametrize("page", [p for p in PAGES if "```sh\n" in p.read_text()], ids=lambda p: p.name)
+@pytest.mark.parametrize(
+    "page", [p for p in PAGES if "```sh\n" in p.read_text()], ids=lambda p: p.name
+)
 def test_the_commands_of_a_page_run(page, tmp_path):
     project = Project(tmp_path)
     for block in BLOCK.finditer(page.read_text()):
@@ -25,7 +29,9 @@ def test_the_commands_of_a_page_run(page, tmp_path):
             project.write(block["path"], block["file"])
             continue
         command = ["bash", "-eo", "pipefail", "-c", block["script"]]
-        done = subprocess.run(command, cwd=tmp_path, env=project.env, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=project.env, capture_output=True, text=True
+        )
         assert done.returncode == 0, block["script"] + done.stdout + done.stderr
 
 

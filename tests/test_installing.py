@@ -61,7 +61,9 @@ def test_an_installed_copy_sweeps_beside_a_users_own_folders(source, wheel, tmp_
     requirement = wheel if origin == "wheel" else f"git+{source.as_uri()}"
     options = ("--no-deps", "--no-index", "--no-build-isolation", "--ignore-installed")
     run(python, "-m", "pip", "install", *options, requirement)
-    assert run(python, "-c", "import knobsweep; print(knobsweep.__file__)").startswith(str(environment))
+    assert run(python, "-c", "import knobsweep; print(knobsweep.__file__)").startswith(
+        str(environment)
+    )
 
     project = Project(tmp_path)
     for name in (*(f"{package}/__init__" for package in PACKAGES), "torch"):
@@ -71,5 +73,7 @@ def test_an_installed_copy_sweeps_beside_a_users_own_folders(source, wheel, tmp_
     hyena = ["hardware=cpu", "workload.max_steps=3"]
     for arguments, words in ((sweep, "Verdict: faster"), (hyena, "BENCHMARK config=baseline")):
         command = [environment / "bin" / "knobsweep", *arguments]
-        done = subprocess.run(command, cwd=tmp_path, env=project.env, capture_output=True, text=True)
+        done = subprocess.run(
+            command, cwd=tmp_path, env=project.env, capture_output=True, text=True
+        )
         assert words in done.stdout, done.stdout + done.stderr

@@ -1,0 +1,107 @@
+"""The two promises: stored sweeps still open, and programs written against a release still work.
+
+The fixtures only ever grow. To make a test pass, change the code, never them.
+"""
+
+import inspect
+import json
+import re
+import shutil
+from pathlib import Path
+
+import msgspec
+import pytest
+from support.cli import Project
+
+import knobsweep.analysis
+from knobsweep.analysis import load
+from knobsweep.analysis.store import read_sweep
+from knobsweep.launcher.cli import SUBCOMMANDS
+from knobsweep.launcher.config import schema
+from knobsweep.launcher.config.source import BUILT_IN_DIR
+
+FIXTURES = Path(__file__).with_name("fixtures")
+FORMAT_1 = FIXTURES / "format-1"
+
+
+def paths(value, prefix=""):
+    """Each leaf of some JSON, by its path."""
+    if isinstance(value, dict | list) and value:
+        items = value.items() if isinstance(value, dict) else enumerate(value)
+        return {k: v for key, item in items for k, v in paths(item, f"{prefix}/{key}").items()}
+    return {prefix: value}
+
+
+def test_a_sweep_of_format_1_opens_whole():
+    sweep = read_sweep(FORMAT_1)
+    records = {FORMAT_1 / "sweep.json": sweep.plan, FORMAT_1 / "rounds/002.json": sweep.rounds[1]}
+    for trial in sweep.trials:
+        records[trial.directory / "start.json"] = trial.start
+        records[trial.directory / "result.json"] = trial.result
+    assert len(records) == 14
+    for path, record in records.items():
+        read = paths(json.loads(msgspec.json.encode(record)))
+        stored = paths(json.loads(path.read_text()))
+        assert {key: read.get(key, "lost") for key in stored} == stored
+
+
+def test_a_sweep_of_format_1_gives_its_verdict():
+    results = load(FORMAT_1)
+    assert (results.verdict().kind, results.verdict().best) == ("faster", "fast")
+    matrix = results.matrix().set_index("configuration")
+    assert matrix["speedup"]["fast"] == pytest.approx(1.5)
+    assert matrix["status"]["large"] == "oom"
+    assert results.steps.query("configuration == 'fast'")["tokens_per_s"].tolist() == [1500] * 16
+
+
+def test_a_sweep_of_format_1_can_be_resumed(tmp_path):
+    project = Project(tmp_path)
+    shutil.copytree(FORMAT_1, project.out)
+    plan = project.out / "sweep.json"
+    plan.write_text(plan.read_text().replace('"/project"', json.dumps(str(tmp_path))))
+    project.run("resume", "out", "--repeats=3", expect=1)
+    third = {name: status for (name, number), status in project.statuses().items() if number == 3}
+    assert third == {"baseline": "ok", "fast": "ok", "large": "oom"}
+
+
+def field_names(json_text):
+    return {re.sub(r"/\d+", "", path) for path in paths(json.loads(json_text))}
+
+
+def public_surface(project):
+    results = load(FORMAT_1)
+    methods = inspect.getmembers(results, lambda member: inspect.ismethod(member))
+    functions = [("load", load), *(each for each in methods if not each[0].startswith("_"))]
+    log = FORMAT_1 / "trials/000-baseline/round-001-try-1/log.txt"
+    surface = {
+        "python": [
+            *knobsweep.analysis.__all__,
+            *(name for name in dir(results) if not name.startswith("_")),
+            *(f"{name}({p})" for name, f in functions for p in inspect.signature(f).parameters),
+        ],
+        "trials columns": results.trials.columns,
+        "steps columns": results.steps.columns,
+        "matrix columns": results.matrix().columns,
+        "config keys": [
+            *paths(schema.default_values()),
+            *(f"/hardware/slurm/{key}" for key in schema.Slurm.__struct_fields__),
+            *(f"/workload/knobs/NAME/{key}" for key in schema.KnobRoute.__struct_fields__),
+        ],
+        "options": [f"{p.parent.name}={p.stem}" for p in BUILT_IN_DIR.glob("*/*.yaml")],
+        "summarize --json": field_names(
+            project.run("summarize", log, "--json", "--quality-step=5").stdout
+        ),
+        "report --json": field_names(project.run("report", FORMAT_1, "--json").stdout),
+        "status --json": field_names(project.run("status", FORMAT_1, "--json").stdout),
+    }
+    for command in ([], *([name] for name in SUBCOMMANDS)):
+        flags = re.findall(r"(?<![\w-])--[a-z][\w-]+", project.run(*command, "--help").stdout)
+        surface[" ".join(["knobsweep", *command])] = flags
+    return {part: sorted(set(names)) for part, names in surface.items()}
+
+
+def test_the_public_surface_has_lost_nothing(tmp_path):
+    released = json.loads((FIXTURES / "public-surface.json").read_text())
+    today = public_surface(Project(tmp_path))
+    lost = {part: set(names) - set(today.get(part, ())) for part, names in released.items()}
+    assert {part: names for part, names in lost.items() if names} == {}
