@@ -7,7 +7,7 @@ from knobsweep.analysis.report.document import Block, Bullets, Paragraph, Tone
 from knobsweep.analysis.report.matrix import speedup_cell
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.intervals import MAX_REPEATS_ESTIMATE
-from knobsweep.analysis.verdict.rows import Row
+from knobsweep.analysis.verdict.quality import QualityCheck
 from knobsweep.analysis.verdict.wording import (
     MAX_NAMES,
     factor,
@@ -32,17 +32,12 @@ def _remarks(comparison: Comparison) -> list[str]:
     verdict, front, rules = comparison.verdict, comparison.front, comparison.rules
     remarks = []
     if verdict.kind == "faster" and front:
-        remarks.append(_quality_remark(front, rules.quality_tolerance))
+        remarks += _quality_remarks(front.quality, rules.quality_tolerance)
         if front.memory and front.memory.is_limited and rules.memory_limit_mib:
             remarks.append(f"It fits the memory limit of {rules.memory_limit_mib:,.0f} MiB.")
-        elif rules.memory_limit_mib:
-            remarks.append("Its memory on the device is unknown, so the limit was not checked.")
-        if floor := rules.min_tokens_per_s:
-            remarks.append(
-                f"It clears the floor of {number(floor)} tokens/s."
-                if front.tokens_per_s
-                else "It has no token rate, so the floor was not checked."
-            )
+        if front.tokens_per_s and rules.min_tokens_per_s:
+            remarks.append(f"It clears the floor of {number(rules.min_tokens_per_s)} tokens/s.")
+    remarks += verdict.caveats
     if front and verdict.ties and front.log_speeds:
         remarks.append(f"Too close to tell from {front.name}: {listed(verdict.ties)}.")
     elif front and not verdict.best and not (front.gain and front.gain.error):
@@ -84,17 +79,9 @@ def _passed_over(comparison: Comparison) -> list[str]:
     return lines
 
 
-def _quality_remark(best: Row, tolerance: float) -> str:
-    check = best.quality
-    if check is None:
-        return "Quality was not checked: the logs give none at the quality step."
-    if check.worse_by is None and check.axis == "steps":
-        return (
-            "Quality was not checked: token counts are unknown, and its steps may hold other "
-            "amounts than the baseline's. Set workload.log.tokens_per_step."
-        )
-    if check.worse_by is None:
-        return f"Quality was not checked: no {check.name} of the baseline's is at equal tokens."
+def _quality_remarks(check: QualityCheck | None, tolerance: float) -> list[str]:
+    if check is None or check.worse_by is None:
+        return []
     way = "worse than" if check.worse_by > 0 else "better than"
     change = f"{abs(check.worse_by):.2%} {way}" if round(check.worse_by, 4) else "the same as"
     remark = f"Its {check.name} at {check.where} is {change} the baseline's"
@@ -103,4 +90,4 @@ def _quality_remark(best: Row, tolerance: float) -> str:
         remark += f" Seed noise leaves room for up to {check.worse_by_at_most:.1%} worse."
     if check.axis != "tokens":
         remark += f" Token counts are unknown, so this is at equal {check.axis}."
-    return remark
+    return [remark]

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from knobsweep.analysis.records import VerdictRules
+from knobsweep.analysis.verdict.caveats import caveats_of
 from knobsweep.analysis.verdict.intervals import Family, Ratio
 from knobsweep.analysis.verdict.noise import Noise
 from knobsweep.analysis.verdict.rows import Row
@@ -29,6 +30,8 @@ class Verdict:
     undecided: list[str] = field(default_factory=list)
     # About how many repeats in all would settle an inconclusive verdict.
     repeats_needed: int | None = None
+    # What was not checked of the best, in sentences.
+    caveats: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -65,6 +68,7 @@ class Judge:
                 leader=leader_name,
                 ties=self._ties(best, rivals),
                 undecided=[row.name for row in undecided if row not in proven],
+                caveats=list(caveats_of(best, self.rules)),
             )
         if undecided:
             return self._open(undecided, leader, rows)

@@ -216,3 +216,14 @@ def test_real_logs_of_many_trainers_make_one_report(report, shared):
     assert rows["nanochat/speedrun_oom"]["status"] == "oom"
     assert rows["autoresearch/cuda_torchrun_ok"]["speedup"] > 1
     assert comparison["verdict"]["kind"] == "inconclusive"
+
+
+def test_the_json_verdict_says_what_was_not_checked(report):
+    bare = stored("bare", {"a": STEADY, "b": [2000, 2020, 1980]})
+    assert report(bare, "--memory-limit-mib", "9")["comparisons"][0]["verdict"]["caveats"] == [
+        "Quality was not checked: the logs give none at the quality step.",
+        "Its memory on the device is unknown, so the limit was not checked.",
+    ]
+    full = stored("full", {"a": [summary(1000, 2.0)] * 2, "b": [summary(2000, 2.0)] * 2})
+    verdict = report(full)["comparisons"][0]["verdict"]
+    assert (verdict["best"], verdict["caveats"]) == ("b", [])
