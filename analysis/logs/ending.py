@@ -6,10 +6,11 @@ from knobsweep.analysis.logs.format import Failure
 
 
 class Event(NamedTuple):
-    """A line that shows a failure or, without one, the planned end."""
+    """A line that shows a failure, a workload's case or, with neither, the planned end."""
 
     line: str
     failure: Failure | None = None
+    is_case: bool = False
 
     def describe(self) -> str:
         reason = self.failure.reason if self.failure else ""
@@ -17,7 +18,7 @@ class Event(NamedTuple):
 
 
 class Ending:
-    """A failure that new steps follow was survived; an end that they follow was none."""
+    """A failure that a step or a case follows was survived; an end that steps follow was none."""
 
     def __init__(self) -> None:
         self._ended_at_steps = -1
@@ -31,6 +32,9 @@ class Ending:
     def add(self, event: Event, steps: int) -> None:
         """`steps` is how many the run has had so far."""
         failure = event.failure
+        if event.is_case:
+            self._failed_at_steps = -1
+            return
         if failure is None:
             self._ended_at_steps = steps
             return

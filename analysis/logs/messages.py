@@ -10,6 +10,7 @@ _PREFIX = MESSAGE_PREFIX.encode()
 class Messages:
     def __init__(self) -> None:
         self.count = 0
+        self.case_count = 0
         # A case that is reported again replaces the earlier one.
         self.cases: dict[tuple[str, str, float | None], Case] = {}
         self.facts: dict[str, Fact] = {}
@@ -29,6 +30,7 @@ class Messages:
             return True
         self.count += 1
         if case := message.case:
+            self.case_count += 1
             self.cases[case.name, case.metric, case.x] = case
         self.facts |= message.facts or {}
         self.unavailable = self.unavailable or message.unavailable

@@ -40,7 +40,8 @@ def decide(track: Track, run: Run, rows: Rows, exit_code: int | None, is_cut: bo
         return Outcome("diverged", f"{column.rpartition(':')[2]} became NaN or infinite{where}")
     if messages.error and exit_code != 0:
         return Outcome("crashed", messages.error)
-    if cause and (exit_code != 0 or _status(cause) == "diverged"):
+    # Trainers catch these two and exit with 0. Other errors may come from a harmless teardown.
+    if cause and (exit_code != 0 or _status(cause) in ("diverged", "oom")):
         return Outcome(_status(cause), cause.describe(), cause.line)
     if exit_code:
         # Buffered steps may reach the log after the error that ended them.

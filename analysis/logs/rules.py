@@ -14,6 +14,10 @@ from knobsweep.base.protocol import MESSAGE_PREFIX
 
 _MAX_CACHED_BYTES = 4_000_000
 _RANK = re.compile(r"\s*(\d+): |.{0,80}?(?:rank|Rank|RANK|default)[-_ =:\"']{0,3}(\d+)")
+# Words that make a later value on the line one from an earlier step.
+_LOOKS_BACK = re.compile(
+    r"(?i)(?<!new )\b(?:best|lowest|previous|loaded|resum\w+|restor\w+)(?:\b|_(?:step|iter|epoch))"
+)
 _AS_HELD_OUT = {
     "loss": "val_loss",
     "bpb": "val_bpb",
@@ -100,8 +104,14 @@ class Rules:
         pairs = self._pairs(line)
         if (pairs or is_event) and _any_matches(self._skip, line):
             return Meaning()
+        has_step = any(pair.field in ("step", "previous_step") for pair in pairs)
+        if pairs and not has_step and (past := _LOOKS_BACK.search(line)):
+            pairs = [
+                pair
+                for pair in pairs
+                if pair.start < past.start() or pair.field not in fields.HELD_OUT
+            ]
         found = {pair.field for pair in pairs}
-        has_step = bool(found & {"step", "previous_step"})
         if found & (_MEASURES if has_step else _MEASURES_WITHOUT_STEP) or (
             has_step and found & _PROGRESS and found.isdisjoint(fields.HELD_OUT)
         ):

@@ -119,12 +119,14 @@ class Track:
         events = {}
         is_event = np.array([meaning.is_event for meaning in meanings])
         for at in np.flatnonzero(is_event[block.shape_of_line[lines]]).tolist():
-            line = block.line(lines[at])
+            line, case_count = block.line(lines[at]), self.messages.case_count
             if not self.messages.take(line):
                 text = line.decode(errors="replace")
                 failure = self._rules.failure(text)
                 if failure or self._rules.is_end(text):
                     events[at] = Event(printable(line), failure)
+            elif self.messages.case_count > case_count:
+                events[at] = Event("", is_case=True)
         return events
 
     def _count_kinds(self, block: Block, meanings: list[Meaning]) -> None:

@@ -86,3 +86,20 @@ def test_the_benchmark_line_of_an_empty_summary_is_all_unknown():
     assert benchmark_line("x", Summary(status="no_metrics"), 500) == (
         "BENCHMARK config=x tps_steady=n/a bpb_at_500=n/a vram_peak=n/a steps=0"
     )
+
+
+@pytest.mark.parametrize(
+    ("line", "name"),
+    [
+        ("saved checkpoint; best step 10, val_loss 3.3", "loss"),
+        ("best_step=10 val_loss=3.3", "loss"),
+        ("Best so far: val_loss 3.3", "loss"),
+        ("restored weights with val_loss 3.3", "loss"),
+        ("New best model, val_loss 3.3", "val_loss"),
+        ("val_loss 3.3 (best 3.1)", "val_loss"),
+        ("step=100 best_step=10 val_loss=3.3", "val_loss"),
+    ],
+)
+def test_a_held_out_value_recalled_from_an_earlier_step_is_not_this_steps(line, name):
+    summary = summarize(lines("step={step} loss=2.5 tps=9") + line + "\n", quality_step=100)
+    assert summary.quality.name == summary.final_quality.name == name

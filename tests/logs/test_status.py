@@ -59,11 +59,29 @@ def test_lines_that_only_look_like_failures_are_not(harmless):
     assert summarize(STEPS + harmless) == summarize(STEPS)
 
 
-@pytest.mark.parametrize(("log", "exit_code"), [(OOM + STEPS, None), (STEPS + OOM, 0)])
+@pytest.mark.parametrize(("log", "exit_code"), [(OOM + STEPS, None), (OOM + STEPS, 0)])
 def test_an_error_that_the_trainer_survived_is_a_warning(log, exit_code):
     summary = summarize(log, exit_code)
     assert summary.status == "ok"
     assert warns(summary, "out of memory")
+
+
+@pytest.mark.parametrize("after", ["", "Training complete\n", message(facts={"layers": 2})])
+def test_a_caught_lack_of_memory_that_ends_the_run_is_oom_despite_exit_code_0(after):
+    assert summarize(STEPS + OOM + after, 0).status == "oom"
+
+
+@pytest.mark.parametrize("exit_code", [None, 0])
+def test_a_workload_that_goes_on_to_a_case_survived_its_lack_of_memory(exit_code):
+    case = message(case=Case(name="small", metric="time", value=0.5, unit="s"))
+    assert summarize(case + OOM + case, exit_code).status == "ok"
+    assert summarize(case + OOM + case + OOM, exit_code).status == "oom"
+
+
+def test_another_error_after_the_last_step_is_a_warning_given_exit_code_0():
+    summary = summarize(STEPS + TRACEBACK + "OSError: closed\n", 0)
+    assert summary.status == "ok"
+    assert warns(summary, "OSError")
 
 
 def test_an_error_printed_before_buffered_steps_explains_a_failing_exit_code():
