@@ -49,7 +49,9 @@ def _runners(comparison: Comparison) -> list[Row]:
     open_rows = [
         row
         for row in alive
-        if row is not baseline and not (row.speedup and row.speedup.rules_out(margin))
+        if row is not baseline
+        and not row.quality_obstacle
+        and not (row.speedup and row.speedup.rules_out(margin))
     ]
     leader = comparison.front
     if not (leader and leader.speedup and leader is not baseline and leader in open_rows):

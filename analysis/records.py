@@ -22,6 +22,11 @@ class VerdictRules(Settings, frozen=True):
     memory_limit_mib: PositiveFloat | None = None
     min_tokens_per_s: PositiveFloat | None = None
 
+    def __post_init__(self) -> None:
+        for key in ("margin", "quality_tolerance"):
+            if (share := getattr(self, key)) >= 1:
+                raise ValueError(f"{key} is a share below 1, so 0.05 is 5%; got {share:g}")
+
 
 class Prediction(msgspec.Struct, frozen=True, kw_only=True):
     """What the analytical model expects of a measured configuration."""

@@ -70,6 +70,7 @@ class Summary(msgspec.Struct, frozen=True, kw_only=True):
     # Why the status is not ok, with the remedy where there is one.
     reason: str | None = None
     steps: int = 0
+    first_step: int | None = None
     last_step: int | None = None
     tokens_per_s: float | None = None
     sustained_tokens_per_s: float | None = None

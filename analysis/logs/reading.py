@@ -56,6 +56,7 @@ def measure(run: Run, rows: Rows, options: LogOptions, has_step_numbers: bool) -
     summary = msgspec.structs.replace(
         rates,
         steps=steps,
+        first_step=int(run.first_step) if run.steps and has_step_numbers else None,
         last_step=int(last_step) if steps and has_step_numbers else None,
         first_steady_step=rates.first_steady_step if has_step_numbers else None,
         peak_memory_mib=tidy(run.peaks_mib[memory]) if memory else None,

@@ -25,13 +25,11 @@ from knobsweep.analysis.report.page import report_page
 from knobsweep.analysis.report.sections import report_blocks
 from knobsweep.analysis.report.terminal import report_text
 from knobsweep.analysis.sources import open_sources
-from knobsweep.analysis.summary import LogOptions
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.decision import Verdict
 from knobsweep.analysis.verdict.fields import Venue
 from knobsweep.base.atomic import write_atomic
 from knobsweep.base.errors import UserError, suggest
-from knobsweep.base.typed import convert
 
 Source = str | os.PathLike[str]
 _MATRIX_NUMBERS = (
@@ -49,7 +47,7 @@ def load(
     """Read sweeps, Hydra multirun folders or plain logs, as they are at this moment.
 
     `baseline` names a configuration, `rules` are `verdict` keys such as `margin=0.05`, and `log`
-    holds `workload.log` keys for plain logs. Raises UserError, with the remedy, on bad input.
+    holds `workload.log` keys to read logs by. Raises UserError, with the remedy, on bad input.
     """
     paths = [
         path
@@ -58,7 +56,7 @@ def load(
     ]
     if not paths:
         raise UserError('Name a sweep\'s folder or some logs: load("multirun/DATE/TIME").')
-    sweeps = open_sources(paths, convert(dict(log or {}), LogOptions, "log"))
+    sweeps = open_sources(paths, log or {})
     return Results(build_report(sweeps, baseline=baseline, rules=rules))
 
 

@@ -44,6 +44,12 @@ def _remarks(comparison: Comparison) -> list[str]:
         fastest = "Predicted fastest" if comparison.predicted else "Fastest so far"
         speedup = f", at {speedup_cell(front.speedup)}" if front.gain else ""
         remarks.append(f"{fastest}: {front.name}{speedup}.")
+    if verdict.kind == "baseline" and verdict.leader not in (verdict.best, *verdict.ties):
+        remarks += [
+            f"{row.name} ({speedup_cell(row.speedup)}) is faster, but by less than the margin."
+            for row in comparison.configurations
+            if row.name == verdict.leader
+        ]
     remarks += _passed_over(comparison)
     return remarks
 
@@ -56,7 +62,8 @@ def _advice(comparison: Comparison, folder: Path | None) -> list[str]:
             return [f"{advice}: knobsweep resume {shlex.quote(str(folder))} --repeats {needed}"]
         return [f"{advice}."]
     undecided = set(verdict.undecided if verdict.kind == "inconclusive" else ())
-    if any(row.gain for row in comparison.configurations if row.name in undecided):
+    rows = [row for row in comparison.configurations if row.name in undecided]
+    if any(row.gain and not row.quality_obstacle for row in rows):
         return [f"At this noise, it would take over {MAX_REPEATS_ESTIMATE:,} repeats."]
     return []
 

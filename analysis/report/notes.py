@@ -6,8 +6,11 @@ from collections.abc import Iterable, Iterator, Sequence
 
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.fields import UNFINISHED
+from knobsweep.analysis.verdict.gates import changed_keys
+from knobsweep.analysis.verdict.measure import STEP_SIZE_KEY
 from knobsweep.analysis.verdict.noise import mean
 from knobsweep.analysis.verdict.rows import Row, is_disturbed
+from knobsweep.analysis.verdict.starts import uneven_starts
 from knobsweep.analysis.verdict.wording import counted, listed
 
 RATES_DISAGREE = 0.05
@@ -65,12 +68,19 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
     trials = [trial for row in rows for trial in row.trials]
     if waiting := sum(trial.summary.status in UNFINISHED for trial in trials):
         yield f"Provisional: {waiting:,} of {counted(len(trials), 'trial')} have yet to finish."
+    if uneven := uneven_starts(trial for row in rows for trial in row.ok_trials):
+        yield f"The {uneven}."
     if len(rows) == 1:
         return
     if measure.caveat:
         yield measure.caveat
     if measure.scope == "scaled":
         yield "Rates per device were multiplied by the number of devices."
+    if resized := _resized(comparison):
+        yield (
+            f"The baseline's tokens per step were also given for {listed(resized)}, in spite of "
+            "another batch or sequence size. If the steps differ in size, these figures are wrong."
+        )
     gains = [row.gain for row in rows if row.gain and row.gain.error]
     if any(not gain.paired for gain in gains):
         yield (
@@ -84,10 +94,29 @@ def _caveats(comparison: Comparison) -> Iterator[str]:
         yield f"{checks[0].name} is not marked as held-out, which makes it a weaker check."
 
 
+def _resized(comparison: Comparison) -> list[str]:
+    """Those that were told the baseline's step size, though their settings suggest another."""
+
+    def told(row: Row) -> float | None:
+        size = row.configuration.log.tokens_per_step
+        return size if any(t.summary.tokens_per_step == size for t in row.ok_trials) else None
+
+    baseline = comparison.baseline
+    if baseline is None or (size := told(baseline)) is None:
+        return []
+    return [
+        row.name
+        for row in comparison.configurations
+        if told(row) == size and changed_keys(row, baseline, STEP_SIZE_KEY)
+    ]
+
+
 def _doubts(row: Row) -> Iterator[str]:
     ok = row.ok_trials
     if ok and not row.faults:
         yield from row.reasons
+    if row.curves.metric and (left_out := row.curves.left_out):
+        yield f"its quality leaves out {counted(left_out, 'trial')} with no {row.curves.metric}"
     if shared := sum(map(is_disturbed, ok)):
         yield f"another process used the GPU in {counted(shared, 'trial')}, left out of every claim"
     throttled = [t.result.usage.throttled_share or 0 for t in ok if t.result]

@@ -108,5 +108,5 @@ def shift_blocks(report: Report) -> list[Block]:
     elif tested:
         end = Paragraph(f"No significant regression in {counted(tested, 'configuration')}.", "good")
     else:
-        end = Paragraph("Nothing could be tested: that takes two repeats on each side.", "unsure")
+        end = Paragraph("Nothing could be tested.", "unsure")
     return [Heading("Against the old sweep"), shown, Bullets(reasons), end]

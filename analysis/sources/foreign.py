@@ -23,6 +23,8 @@ _REPEAT_MARK = re.compile(
 )
 _REPEAT_KEY = re.compile(r"(?:^\+*|[._])seed$|(?:^\+*|\.)(?:repeat|trial)$")
 _BASELINE = re.compile(r"(?<![a-z])baseline(?![a-z])", re.IGNORECASE)
+# The whole of a name, of its file or of an override's value.
+_JUST_BASELINE = re.compile(r"(?:^|[/=])baseline(?:$|,)", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -69,7 +71,7 @@ def as_sweep(runs: list[Run], options: LogOptions) -> StoredSweep:
         os.path.commonpath([Path(os.path.normpath(r.path.absolute())).parent for r in runs])
     )
     names = _names(runs, root)
-    baseline = next(filter(_BASELINE.search, names), names[0])
+    baseline = max(names, key=_likeness_to_baseline)
     configurations: dict[str, Configuration] = {}
     trials: list[Trial] = []
     for name, (run, summary, log) in zip(names, readings, strict=True):
@@ -93,6 +95,10 @@ def as_sweep(runs: list[Run], options: LogOptions) -> StoredSweep:
     left_out = listed([_encodable(str(run.path)) for run in strays])
     warnings = [f"Left out, as they hold no training steps: {left_out}."] if strays else []
     return StoredSweep(root, plan, rounds, trials, warnings)
+
+
+def _likeness_to_baseline(name: str) -> tuple[bool, ...]:
+    return name == "baseline", bool(_JUST_BASELINE.search(name)), bool(_BASELINE.search(name))
 
 
 def _read(run: Run, options: LogOptions) -> tuple[Summary, Path | None]:

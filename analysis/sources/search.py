@@ -3,15 +3,18 @@
 import glob
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from knobsweep.analysis.logs import load_format_option
 from knobsweep.analysis.sources.foreign import HydraRecord, Run, as_sweep
+from knobsweep.analysis.sources.reread import reread
 from knobsweep.analysis.store import PLAN_FILE, StoredSweep, is_sweep, read_sweep
 from knobsweep.analysis.summary import LogOptions
 from knobsweep.base.errors import UserError
+from knobsweep.base.typed import convert
 from knobsweep.base.yaml_input import read_yaml
 
 LOG_SUFFIXES = (".log", ".out", ".txt", ".jsonl")
@@ -21,12 +24,15 @@ _HYDRA_RECORDS = ".hydra"
 
 
 def open_sources(
-    sources: Sequence[str | os.PathLike[str]], options: LogOptions
+    sources: Sequence[str | os.PathLike[str]], log: Mapping[str, Any]
 ) -> list[StoredSweep]:
-    """Each sweep for itself, then all other runs as one. `options` say how to read the latter.
+    """Each sweep for itself, then all other runs as one.
 
+    `log` holds `LogOptions` keys, which replace the defaults and what a sweep recorded.
     A source is a path, a glob, or NAME=GLOB for logs that are repeats of one configuration.
     """
+    options = load_format_option(convert(dict(log), LogOptions, "log"))
+    changes = {key: getattr(options, key) for key in log}
     sweeps = []
     runs: dict[Path, Run] = {}
     for source in sources:
@@ -37,13 +43,13 @@ def open_sources(
                 f"{source} holds no sweep ({PLAN_FILE}) and no log ({', '.join(LOG_SUFFIXES)}). "
                 "Name a folder under multirun/, or the log files themselves."
             )
-        stored = [read_sweep(one) for one in found if isinstance(one, Path)]
+        stored = [reread(read_sweep(one), changes) for one in found if isinstance(one, Path)]
         sweeps += stored
         for run in found:
             # Loose files beside sweeps are most likely copies of those sweeps' output.
             if isinstance(run, Run) and (not stored or run.hydra):
                 runs.setdefault(run.path.resolve(), replace(run, name=name))
-    return [*sweeps, as_sweep(list(runs.values()), load_format_option(options))] if runs else sweeps
+    return [*sweeps, as_sweep(list(runs.values()), options)] if runs else sweeps
 
 
 def _expand(source: str) -> tuple[str | None, list[Path]]:

@@ -8,6 +8,7 @@ import msgspec
 
 from knobsweep.analysis.records import VerdictRules
 from knobsweep.analysis.store import StoredSweep
+from knobsweep.analysis.verdict.caveats import quality_obstacle
 from knobsweep.analysis.verdict.decision import Judge, Verdict
 from knobsweep.analysis.verdict.fields import Entrant, Field, Venue, form_fields
 from knobsweep.analysis.verdict.frontier import mark_frontier
@@ -106,6 +107,7 @@ def _set_against(
     else:
         same_steps = not changed_keys(row, baseline, STEP_SIZE_KEY)
         row.quality = check_quality(row.curves, baseline.curves, rules, same_steps)
+        row.quality_obstacle = quality_obstacle(row, baseline)
         if row.log_speeds and baseline.log_speeds:
             unfairness = find_unfairness(row, baseline, measure)
             if not unfairness:

@@ -68,7 +68,7 @@ class Judge:
                 leader=leader_name,
                 ties=self._ties(best, rivals),
                 undecided=[row.name for row in undecided if row not in proven],
-                caveats=list(caveats_of(best, self.rules)),
+                caveats=list(caveats_of(best, baseline, self.rules)),
             )
         if undecided:
             return self._open(undecided, leader, rows)
@@ -108,7 +108,7 @@ class Judge:
             if row is not leader
             and row.standing == "eligible"
             and row.log_speeds
-            and self.may_lead_by(row, leader) >= 0
+            and min(self.may_lead_by(row, leader), self.may_lead_by(leader, row)) >= 0
         ]
 
     def _claim(self, speedup: Ratio) -> str:
@@ -120,7 +120,8 @@ class Judge:
 
     def _open(self, undecided: list[Row], leader: Row | None, rows: Sequence[Row]) -> Verdict:
         margin = self.rules.margin
-        front = self.fastest([row for row in undecided if row.speedup])
+        measured = [row for row in undecided if row.speedup]
+        front = self.fastest([row for row in measured if not row.quality_obstacle] or measured)
         needed = None
         if front is None or front.speedup is None:
             names = listed([row.name for row in undecided])
@@ -129,7 +130,7 @@ class Judge:
             reason = f"{front.name} looks {self._claim(front.speedup)}, "
             if front.speedup.is_gain(margin):
                 reason += f"but {'; '.join(front.reasons)}."
-                needed = 2 * len(front.log_speeds)
+                needed = None if front.quality_obstacle else 2 * len(front.log_speeds)
             else:
                 reason += f"which neither shows a gain of {percent(margin)} nor rules one out."
                 needed = self._repeats_needed(front, undecided)

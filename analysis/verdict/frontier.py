@@ -10,7 +10,7 @@ Costs = tuple[float, float, float]
 
 def mark_frontier(rows: Sequence[Row], quality_tolerance: float) -> None:
     """Quality within the tolerance counts as equal, and so does memory to three digits."""
-    ranked = [row for row in rows if row.speedup and not row.faults]
+    ranked = [row for row in rows if row.speedup and not (row.faults or row.quality_obstacle)]
     has_memory = all(row.memory for row in ranked)
 
     def costs(row: Row) -> Costs:

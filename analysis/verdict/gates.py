@@ -39,7 +39,7 @@ def find_unfairness(row: Row, baseline: Row, measure: Measure) -> str | None:
     if measure.unfair_keys and (keys := changed_keys(row, baseline, measure.unfair_keys)):
         return (
             f"it differs in {listed(keys)}, so {measure.name} does not measure the same work; "
-            "give the tokens per step (workload.log.tokens_per_step) to rank on tokens/s"
+            f"to rank on tokens/s, {row.step_size_advice}"
         )
     return None
 
@@ -59,6 +59,8 @@ def _objections(
             yield "rejected", f"{case.status}: {(case.note or case.name).rstrip('.')}"
         else:
             yield "unranked", f"it reports no {measure.label}"
+    if row.quality_obstacle:
+        yield "doubtful", row.quality_obstacle
     quality = row.quality
     if quality and quality.worse_by and quality.outcome in ("worse", "doubtful"):
         reason = (

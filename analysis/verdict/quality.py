@@ -40,21 +40,46 @@ class QualityCheck:
 
 
 class Curves:
-    """The quality curves of one configuration's trials, made when an axis is first asked for."""
+    """The quality curves of one configuration's trials, made when an axis is first asked for.
 
-    def __init__(self, summaries: Mapping[Block, Summary]) -> None:
-        self._summaries = {
-            block: summary
+    All are of one metric: the one given, else a held-out one for choice, else the most usual.
+    """
+
+    def __init__(self, summaries: Mapping[Block, Summary], metric: str | None = None) -> None:
+        self._all = summaries
+        sources = {
+            block: source
             for block, summary in summaries.items()
-            if summary.quality or summary.quality_curve
+            if (source := summary.quality_curve or summary.quality)
         }
+        counts = Counter((source.held_out, source.name) for source in sources.values())
+        usual = max(counts, key=lambda kind: (kind[0], counts[kind]), default=(False, None))
+        self.metric = metric or usual[1]
+        self._summaries = {
+            block: summaries[block] for block, one in sources.items() if one.name == self.metric
+        }
+        # How many trials do not have the metric.
+        self.left_out = len(summaries) - len(self._summaries)
         self._by_axis: dict[Axis, dict[Block, Curve]] = {}
+
+    def of(self, metric: str | None) -> "Curves":
+        return self if metric in (None, self.metric) else Curves(self._all, metric)
 
     def on(self, axis: Axis) -> dict[Block, Curve]:
         if axis not in self._by_axis:
             curves = {block: curve_of(one, axis) for block, one in self._summaries.items()}
             self._by_axis[axis] = {block: curve for block, curve in curves.items() if curve}
         return self._by_axis[axis]
+
+
+def common_axis(ours: Curves, theirs: Curves) -> Axis | None:
+    return next((axis for axis in AXES if ours.on(axis) and theirs.on(axis)), None)
+
+
+def saw_more(ours: dict[Block, Curve], theirs: dict[Block, Curve]) -> bool:
+    """Whether each of ours ends no earlier than all of theirs."""
+    end = min(curve.positions[-1] for curve in ours.values())
+    return all(curve.positions[-1] <= end for curve in theirs.values())
 
 
 def own_quality(curves: Curves) -> QualityCheck | None:
@@ -89,16 +114,15 @@ def check_quality(
     curves: Curves, baseline: Curves, rules: VerdictRules, same_steps: bool = True
 ) -> QualityCheck | None:
     """`same_steps` is False if the configs suggest that a step holds another amount of data."""
-    axis = next((axis for axis in AXES if curves.on(axis) and baseline.on(axis)), None)
+    alike = curves.of(baseline.metric)
+    axis = common_axis(alike, baseline)
     if axis is None:
         return own_quality(curves)
-    ours, theirs = curves.on(axis), baseline.on(axis)
+    ours, theirs = alike.on(axis), baseline.on(axis)
     every = [*theirs.values(), *ours.values()]
-    if len({curve.name for curve in every}) > 1:
-        return own_quality(curves)
     position = meeting_point(every)
     if position is None:
-        return _without_common_point(ours, theirs, axis, rules) or own_quality(curves)
+        return _without_common_point(ours, theirs, axis, rules) or own_quality(alike)
     positions = window(every, position)
     ours_read, theirs_read = (
         {block: mean([curve.at(one) for one in positions]) for block, curve in side.items()}
@@ -117,9 +141,9 @@ def _without_common_point(
     ours: dict[Block, Curve], theirs: dict[Block, Curve], axis: Axis, rules: VerdictRules
 ) -> QualityCheck | None:
     """More data earns no credit, but to be worse even with more data is to be worse."""
-    position = min(curve.positions[-1] for curve in ours.values())
-    if position < max(curve.positions[-1] for curve in theirs.values()):
+    if not saw_more(ours, theirs):
         return None
+    position = min(curve.positions[-1] for curve in ours.values())
     ours_read, theirs_read = (
         {block: curve.values[-1] for block, curve in side.items()} for side in (ours, theirs)
     )

@@ -16,7 +16,7 @@ from knobsweep.analysis.verdict.noise import Difference, mean, variance
 from knobsweep.analysis.verdict.quality import Curves, QualityCheck
 from knobsweep.analysis.verdict.settings import Settings
 
-# eligible: may win. doubtful: more repeats may clear it. rejected: fails a gate.
+# eligible: may win. doubtful: its quality is in doubt. rejected: fails a gate.
 # unranked: has no figure that compares with the baseline's.
 Standing = Literal["eligible", "doubtful", "rejected", "unranked"]
 _FAULTS = ("oom", "diverged", "crashed", "timeout", "stalled", "no_metrics", "unavailable")
@@ -43,6 +43,8 @@ class Row:
     gain: Difference | None = None
     speedup: Ratio | None = None
     quality: QualityCheck | None = None
+    # Why its quality cannot be set against the baseline's, where that bars it from winning.
+    quality_obstacle: str | None = None
     standing: Standing = "eligible"
     reasons: list[str] = field(default_factory=list)
     on_frontier: bool = False
@@ -59,6 +61,12 @@ class Row:
             for trial in self.trials
             if trial.summary.status in _FAULTS and not (trial.result and trial.result.transient)
         ]
+
+    @property
+    def step_size_advice(self) -> str:
+        if any(trial.start for trial in self.trials):
+            return "set workload.log.tokens_per_step for each configuration"
+        return "log the tokens, or if every step holds the same number, give --tokens-per-step"
 
     @property
     def status(self) -> Status:

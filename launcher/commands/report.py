@@ -11,7 +11,7 @@ from knobsweep.analysis.sources import open_sources
 from knobsweep.analysis.summary import LogOptions
 from knobsweep.base.atomic import write_atomic
 from knobsweep.base.errors import UserError
-from knobsweep.base.typed import Settings, convert
+from knobsweep.base.typed import Settings
 
 PAGE_NAME = "report.html"
 
@@ -26,7 +26,7 @@ def main(argv: list[str]) -> int:
         sources, page = [page, *sources], ""
     if not sources:
         raise UserError("Name a sweep's folder or some logs: knobsweep report multirun/DATE/TIME")
-    options = convert(_given(arguments, LogOptions), LogOptions, "")
+    options = _given(arguments, LogOptions)
     report = build_report(
         open_sources(sources, options),
         baseline=arguments.baseline,
@@ -46,6 +46,12 @@ def main(argv: list[str]) -> int:
     sys.stdout.flush()
     for path in saved:
         print(f"Saved {path}", file=sys.stderr)
+    if report.shifts and all(shift.outcome == "untested" for shift in report.shifts):
+        reasons = "; ".join(dict.fromkeys(shift.reason or "" for shift in report.shifts))
+        raise UserError(
+            f"No configuration could be tested against the old sweep: {reasons}. "
+            "That takes two usable repeats on each side."
+        )
     return 1 if report.regressions else 0
 
 
@@ -76,7 +82,8 @@ def _parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="knobsweep report",
         description="Print the matrix and the verdict. Nothing is written unless you ask.",
-        epilog="Exit codes: 0 normally, 1 on a regression with --against, 2 on bad usage.",
+        epilog="Exit codes: 0 normally, 1 on a regression with --against, 2 on bad usage or if "
+        "--against could test nothing.",
     )
     add = parser.add_argument
     add(
@@ -98,7 +105,7 @@ def _parser() -> argparse.ArgumentParser:
     add("--quality-tolerance", type=float, metavar="SHARE", help="how much worse quality may be")
     add("--memory-limit-mib", type=float, metavar="MIB", help="the most that a winner may use")
     add("--min-tokens-per-s", type=float, metavar="RATE", help="the least that a winner must reach")
-    add = parser.add_argument_group("how to read plain logs").add_argument
+    add = parser.add_argument_group("how to read the logs, a sweep's too").add_argument
     add("--format", metavar="NAME", help="a log format's name or file (default: detect it)")
     add("--warmup-steps", type=int, metavar="N", help="steps left out of the rates")
     add("--quality-step", type=int, metavar="N", help="the step at which quality is read")

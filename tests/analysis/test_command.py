@@ -9,6 +9,7 @@ from pathlib import Path
 import pytest
 from support.sweeps import failed, hydra_job, plain_log, save, summary, sweep
 
+from knobsweep.analysis.summary import LogOptions
 from knobsweep.launcher.cli import main
 
 STEADY = [1000, 1010, 990]
@@ -62,6 +63,10 @@ def test_flags_replace_the_recorded_rules(report):
         (["s", "--baseline", "z"], "No configuration is named 'z'"),
         (["s", "--confidence", "95"], "confidence"),
         (["s", "--margin", "nan"], "finite"),
+        (["s", "--margin", "5"], "margin is a share below 1, so 0.05 is 5%"),
+        (["s", "--quality-tolerance", "1"], "quality_tolerance is a share below 1"),
+        (["s", "--format", "nonesuch"], "Unknown log format"),
+        (["s", "--warmup-steps", "3"], "has lost its log"),
         (["s", "--warmup-steps", "-1"], "warmup_steps"),
         (["s", "--html", "page.pdf"], "must end in .html"),
         (["s", "--against", "other"], "no configuration in common"),
@@ -221,9 +226,70 @@ def test_real_logs_of_many_trainers_make_one_report(report, shared):
 def test_the_json_verdict_says_what_was_not_checked(report):
     bare = stored("bare", {"a": STEADY, "b": [2000, 2020, 1980]})
     assert report(bare, "--memory-limit-mib", "9")["comparisons"][0]["verdict"]["caveats"] == [
-        "Quality was not checked: the logs give none at the quality step.",
+        "Quality was not checked: the logs give none.",
         "Its memory on the device is unknown, so the limit was not checked.",
     ]
     full = stored("full", {"a": [summary(1000, 2.0)] * 2, "b": [summary(2000, 2.0)] * 2})
     verdict = report(full)["comparisons"][0]["verdict"]
     assert (verdict["best"], verdict["caveats"]) == ("b", [])
+
+
+@pytest.mark.parametrize(
+    ("names", "baseline"),
+    [
+        (["b16_vs_baseline", "baseline", "baseline_fused"], "baseline"),
+        (["a/a_baseline", "a/baseline", "b"], "a/baseline"),
+        (["a", "old_baseline", "older_baseline"], "old_baseline"),
+    ],
+)
+def test_the_log_named_just_baseline_is_the_baseline(report, names, baseline):
+    for name in names:
+        plain_log(f"{name}.log", 1000)
+    assert report(".")["comparisons"][0]["baseline"] == baseline
+
+
+@pytest.mark.parametrize(
+    ("new", "reason"), [([500], "one repeat"), ([failed("cancelled")] * 3, "no usable trial")]
+)
+def test_against_does_not_pass_when_nothing_was_tested(capfd, new, reason):
+    assert (
+        main(["report", stored("new", {"a": new}), "--against", stored("old", {"a": STEADY})]) == 2
+    )
+    assert reason in capfd.readouterr().err
+
+
+@pytest.mark.parametrize(("file", "kept"), [(None, "log.txt"), ("m.log", "log-file.log")])
+def test_flags_read_the_logs_of_a_sweep_again(report, file, kept):
+    ran = summary(1, warnings=["The GPU was busy."])
+    table = {"a": [ran], "b": [failed("no_metrics")], "c": [failed("timeout")]}
+    folder = stored("s", table, log=LogOptions(file=file, quality_step=7))
+    for trial in Path(folder).glob("trials/*/*"):
+        lines = (f"step={n} dt={2 if n <= 60 else 0.5}s loss={n}\n" for n in range(1, 99))
+        (trial / kept).write_text("".join(lines))
+    (comparison,) = report(folder, "--tokens-per-step=100", "--warmup-steps=60")["comparisons"]
+    a, b, c = comparison["configurations"]
+    assert (a["tokens_per_s"], b["tokens_per_s"]) == pytest.approx((200, 200))
+    assert (a["trials"][0]["quality"]["step"], c["status"]) == (7, "timeout")
+    assert a["trials"][0]["warnings"] == ["The GPU was busy."]
+
+
+def test_one_step_size_for_two_batch_sizes_is_questioned(report):
+    for size in (8, 16):
+        Path(f"bs{size}.log").write_text("".join(f"step={n} dt={size}ms\n" for n in range(1, 99)))
+    assert "--tokens-per-step" in report(".")["comparisons"][0]["configurations"][1]["reasons"][0]
+    notes = report(".", "--tokens-per-step=64")["comparisons"][0]["notes"]
+    assert any("also given for bs16" in note for note in notes)
+
+
+@pytest.mark.parametrize(("resumes", "best"), [(True, None), (False, "fast")])
+@pytest.mark.parametrize("loss", ["", " loss=2.5"])
+def test_a_trainer_that_resumes_from_its_checkpoint_has_no_winner(report, resumes, best, loss):
+    for index in range(6):
+        name, rate, every = [("baseline", 1000, 1), ("fast", 1300, 100)][index % 2]
+        start = 600 * index * resumes
+        steps = range(start + every, start + 601, every)
+        lines = (f"step={n} tps={rate + index}{loss}\n" for n in steps)
+        Path(f"{name}-seed{index}.log").write_text("".join(lines))
+    (comparison,) = report(".")["comparisons"]
+    assert comparison["verdict"]["best"] == best
+    assert any("${trial:dir}" in note for note in comparison["notes"]) == resumes

@@ -2,8 +2,9 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.sweeps import failed, judged, summary, trial
+from support.sweeps import failed, judged, printed, summary, sweep, trial
 
+from knobsweep.analysis.racing import next_round
 from knobsweep.analysis.records import Device, VerdictRules
 from knobsweep.analysis.verdict.frontier import undominated
 
@@ -154,3 +155,58 @@ def test_the_frontier_is_what_comparing_every_pair_gives(points):
         return first != second and all(a <= b for a, b in zip(first, second, strict=True))
 
     assert undominated(points) == {p for p in points if not any(beats(q, p) for q in points)}
+
+
+def training_loss(one):
+    renamed = {"name": "loss", "held_out": False}
+    return msgspec.structs.replace(
+        one,
+        quality=msgspec.structs.replace(one.quality, **renamed),
+        quality_curve=msgspec.structs.replace(one.quality_curve, **renamed),
+    )
+
+
+@pytest.mark.parametrize(
+    ("rival", "reason"),
+    [
+        (training_loss(summary(2000, 1.0)), "only loss to set against the baseline's val_bpb"),
+        (summary(2000), "no quality to set against the baseline's val_bpb"),
+        (summary(2000, 2.0, every=20, steps=40), "no reading near one of the baseline's"),
+    ],
+)
+def test_a_rival_with_no_quality_like_the_baselines_cannot_win(rival, reason):
+    table = {"base": runs(1000), "fast": [rival] * 3}
+    verdict, rows = judged(table)
+    assert (verdict.kind, rows["fast"].standing) == ("inconclusive", "doubtful")
+    assert reason in verdict.reason
+    assert not rows["fast"].on_frontier
+    assert "repeats" not in printed(sweep(table))
+    assert next_round(sweep(table, repeats="auto")) == []
+    assert judged(table | {"sound": runs(1500)})[0].best == "sound"
+
+
+@pytest.mark.parametrize("odd", ["base", "fast"])
+@pytest.mark.parametrize(("quality", "best"), [(2.0, "fast"), (2.2, "base")])
+def test_a_trial_with_another_metric_is_left_out_of_the_quality(odd, quality, best):
+    table = {"base": runs(1000), "fast": runs(2000, [quality] * 3)}
+    table[odd][0] = training_loss(summary(table[odd][0].tokens_per_s, 9.0))
+    verdict, rows = judged(table)
+    assert (verdict.best, verdict.caveats) == (best, [])
+    assert (rows["base"].quality.value, rows["fast"].quality.value) == (2.0, quality)
+    assert f"{odd}: its quality leaves out 1 trial with no val_bpb" in printed(sweep(table))
+
+
+def test_unknown_token_counts_alone_do_not_bar_a_winner():
+    table = {name: runs(rate, tokens_per_step=None) for name, rate in (("a", 1000), ("b", 2000))}
+    each = {name: {"config": {"knobs": {"batch_size": n}}} for name, n in (("a", 8), ("b", 16))}
+    verdict, _ = judged(table, each=each)
+    assert verdict.best == "b"
+    assert verdict.caveats[0].startswith("Quality was not checked: token counts are unknown")
+
+
+def test_a_clear_gain_under_the_margin_is_no_tie():
+    table = {"base": [1000, 1010, 990], "fast": [1300, 1310, 1290], "same": [1005, 995, 1000]}
+    rules = VerdictRules(margin=0.5)
+    verdict, _ = judged(table, verdict=rules)
+    assert (verdict.best, verdict.ties) == ("base", ["same"])
+    assert "fast (1.30×) is faster, but by less than" in printed(sweep(table, verdict=rules))

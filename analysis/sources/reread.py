@@ -1,0 +1,57 @@
+"""Reads a stored sweep's logs again, under other options than those it ran with."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from msgspec import structs
+
+from knobsweep.analysis.logs import read_log
+from knobsweep.analysis.records import Configuration
+from knobsweep.analysis.store import LOG_FILE, StoredSweep, Trial
+from knobsweep.base.errors import UserError
+
+
+def reread(sweep: StoredSweep, changes: Mapping[str, Any]) -> StoredSweep:
+    """`changes` are `LogOptions` fields. Nothing on disk changes, and a failure stays one."""
+    if not changes:
+        return sweep
+    configurations = {
+        one.id: structs.replace(one, log=structs.replace(one.log, **changes))
+        for one in sweep.plan.configurations
+    }
+    return replace(
+        sweep,
+        plan=structs.replace(sweep.plan, configurations=list(configurations.values())),
+        trials=[_reread(one, configurations[one.configuration.id]) for one in sweep.trials],
+    )
+
+
+def _reread(trial: Trial, configuration: Configuration) -> Trial:
+    old = trial.summary
+    # Another format may find steps, but nobody looked whether that trial's knobs took effect.
+    may_have_steps = old.status == "no_metrics" and not configuration.launch.confirm
+    log = _kept_log(trial) if old.status == "ok" or may_have_steps else None
+    if log is None:
+        if old.status == "ok":
+            raise UserError(
+                f"{trial.directory} has lost its log, so it cannot be read in another way. "
+                "Restore the log, or leave out the options on how to read it."
+            )
+        return replace(trial, configuration=configuration)
+    new = read_log(log, configuration.log).summary
+    # Only the supervisor knew how the process ended, and what was amiss with the machine.
+    if new.status not in ("no_metrics", "diverged"):
+        new = structs.replace(new, status="ok", reason=None, last_lines=[])
+    if old.warnings:
+        known = read_log(log, trial.configuration.log).summary.warnings + new.warnings
+        others = [line for line in old.warnings if line not in known]
+        new = structs.replace(new, warnings=new.warnings + others)
+    # The log stands in for the folder, whose saved series is of the earlier reading.
+    return replace(trial, configuration=configuration, summary=new, directory=log)
+
+
+def _kept_log(trial: Trial) -> Path | None:
+    pattern = "log-file*" if trial.configuration.log.file else LOG_FILE
+    return next(trial.directory.glob(pattern), None) if trial.directory else None
