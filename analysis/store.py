@@ -105,7 +105,9 @@ def read_sweep(sweep_dir: Path) -> StoredSweep:
     plan = read_plan(sweep_dir)
     configurations = {configuration.id: configuration for configuration in plan.configurations}
     rounds, warnings = [], []
-    for path in (sweep_dir / "rounds").glob("[0-9]*.json"):
+    for path in (sweep_dir / "rounds").glob("*.json"):
+        if not path.stem.isdecimal():
+            continue  # Such as a file manager's "001 copy.json".
         try:
             rounds.append(read_record(path, Round))
         except ValueError as error:

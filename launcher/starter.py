@@ -3,6 +3,7 @@
 import json
 import re
 import shlex
+from collections.abc import Collection
 from pathlib import Path
 
 from knobsweep.launcher.config.schema import KnobStyle
@@ -18,7 +19,8 @@ cwd: {cwd}
 # How knobs reach it: underscores (--batch_size=8), dashes (--batch-size 8, bare flags),
 # hydra (batch_size=8) or env (BATCH_SIZE=8).
 pass_knobs: {style}
-# knobs:  # for one that differs, and to confirm from the log that it took effect
+# A knob may have its own way, and a pattern that confirms from the log that it took effect.
+{routes}
 #   batch_size: {{arg: --bs, confirm: "batch size: {{value}}"}}
 
 # ${{trial:seed}} and ${{trial:dir}} stand for each trial's seed and folder, here and in command.
@@ -35,7 +37,12 @@ log:
 
 
 def workload_text(
-    command: list[str], cwd: Path, python: str | None, style: KnobStyle, budget_s: float
+    command: list[str],
+    cwd: Path,
+    python: str | None,
+    style: KnobStyle,
+    budget_s: float,
+    flags: dict[str, str],
 ) -> str:
     interpreter = f"python: {_quoted(python)}" if python else "# python: ~/venvs/trainer"
     return _WORKLOAD.format(
@@ -43,6 +50,9 @@ def workload_text(
         cwd=_quoted(str(cwd)),
         python=interpreter + "  # the trainer's own virtual environment\n",
         style=style,
+        routes="knobs:" + "".join(f"\n  {k}: {{flag: {v}}}" for k, v in flags.items())
+        if flags
+        else "# knobs:",
         budget_s=budget_s,
     )
 
@@ -55,8 +65,7 @@ def baseline_text(knobs: dict[str, list[str]]) -> str:
 
 def guess_style(command: list[str], cwd: Path) -> KnobStyle:
     """From the arguments that the command has, else from those that its script declares."""
-    scripts = [cwd / word for word in command if word.endswith(".py") and (cwd / word).is_file()]
-    source = scripts[0].read_text(errors="replace") if scripts else ""
+    source = _source(command, cwd)
     if "hydra.main" in source:
         return "hydra"
     last = max((i for i, word in enumerate(command) if word.endswith(".py")), default=0)
@@ -70,6 +79,18 @@ def guess_style(command: list[str], cwd: Path) -> KnobStyle:
     if " --" in given + declared or re.search("HfArgumentParser|configurator|Fire|absl", source):
         return "underscores"
     return "hydra" if re.search(r" [\w.+]+=", given) else "env"
+
+
+def bare_flags(command: list[str], cwd: Path, knobs: Collection[str]) -> dict[str, str]:
+    """The knobs that the script declares as argparse flags, which take no value."""
+    flags = re.findall(r"""["'](--[\w-]+)["'][^()]*store_true""", _source(command, cwd))
+    by_name = {flag[2:].replace("-", "_"): flag for flag in flags}
+    return {name: by_name[name] for name in knobs if name in by_name}
+
+
+def _source(command: list[str], cwd: Path) -> str:
+    scripts = [cwd / word for word in command if word.endswith(".py") and (cwd / word).is_file()]
+    return scripts[0].read_text(errors="replace") if scripts else ""
 
 
 def _quoted(text: str) -> str:

@@ -48,7 +48,7 @@ def test_a_sweep_of_format_1_opens_whole():
 def test_a_sweep_of_format_1_gives_its_verdict():
     results = load(FORMAT_1)
     assert (results.verdict().kind, results.verdict().best) == ("faster", "fast")
-    matrix = results.matrix().set_index("configuration")
+    matrix = results.matrix().set_index("name")
     assert matrix["speedup"]["fast"] == pytest.approx(1.5)
     assert matrix["status"]["large"] == "oom"
     assert results.steps.query("configuration == 'fast'")["tokens_per_s"].tolist() == [1500] * 16

@@ -9,7 +9,7 @@ from pathlib import Path
 from knobsweep.analysis.store import read_sweep
 from knobsweep.launcher.run.locks import has_driver
 from knobsweep.launcher.run.stop import CANCEL_FILE
-from knobsweep.launcher.slurm.cluster import cancel_and_wait
+from knobsweep.launcher.slurm.queue import cancel_and_wait
 from knobsweep.launcher.slurm.submission import job_name, jobs_of
 
 _DRIVER_WAIT_S = 90.0
@@ -23,15 +23,16 @@ def main(argv: list[str]) -> int:
     if had_driver:
         # A file, not a signal: the driver may be on another login node.
         (sweep.directory / CANCEL_FILE).touch()
-    if jobs:
-        cancel_and_wait(job_name(sweep.directory, sweep.plan))
+    if jobs != {} and (advice := cancel_and_wait(job_name(sweep.directory, sweep.plan))):
+        print(f"knobsweep: {advice}", file=sys.stderr)
+        return 1
     deadline = time.monotonic() + _DRIVER_WAIT_S
     while has_driver(sweep.directory) and time.monotonic() < deadline:
         time.sleep(0.1)
     if has_driver(sweep.directory) or jobs_of(sweep):
         print("knobsweep: the sweep has not stopped yet. See `knobsweep status`.", file=sys.stderr)
         return 1
-    if had_driver or jobs:
+    if had_driver or jobs != {}:
         print(f"Cancelled. To go on: knobsweep resume {shlex.quote(str(sweep.directory))}")
     else:
         print(f"Nothing is running in {sweep.directory}.")

@@ -32,15 +32,22 @@ def main(argv: list[str]) -> int:
     style = arguments.style or starter.guess_style(command, cwd)
     files = {
         folder / "workload" / f"{arguments.name}.yaml": starter.workload_text(
-            command, cwd, python, style, arguments.time
+            command, cwd, python, style, arguments.time, starter.bare_flags(command, cwd, knobs)
         ),
         folder / "knobs" / "baseline.yaml": starter.baseline_text(knobs),
     }
     base = ["--config-dir", str(folder), f"workload={arguments.name}"]
+    new_files = [path for path in files if not path.exists()]
     _write(files, arguments.force)
     print(f"Wrote {' and '.join(map(str, files))}, with pass_knobs: {style}.")
     exit_code = _try(base, arguments.try_s) if arguments.try_s > 0 else 0
 
+    if exit_code == 2:
+        # Nothing could start, so the fault is in this command line.
+        for path in new_files:
+            path.unlink()
+        print("The new files were removed again. Mend the command, and repeat it.")
+        return 2
     swept = [f"knobs.{name}={','.join(values)}" for name, values in knobs.items() if values[1:]]
     if exit_code:
         print(f"\nMend the config, then try it again:\n  {shlex.join(['knobsweep', *base])}")
@@ -106,11 +113,13 @@ def _try(base: list[str], seconds: float) -> int:
         print(f"knobsweep: {error}", file=sys.stderr)
         return 2
     trial = read_sweep(sweep_dir).trials[0]
-    if trial.directory and (trial.directory / LOG_FILE).exists():
+    if trial.directory and trial.summary.status in ("ok", "no_metrics"):
         print()
         summarize.main([str(trial.directory / LOG_FILE), "--explain"])
     if trial.summary.status != "ok":
         print(f"\nThe try failed, as {trial.summary.status}: {trial.summary.reason}")
+        if trial.summary.status != "no_metrics":
+            print("\n".join(f"  | {line}" for line in trial.summary.last_lines))
     elif trial.result and trial.result.exit_code:
         print(f"\nThe try went well. It was stopped after {seconds:g} s, so its log has no end.")
     return exit_code

@@ -80,22 +80,13 @@ def _compose(overrides: list[str], config_dir: Path | None) -> TrialSpec:
     # Imported here, so that the other inputs do not wait for Hydra.
     from knobsweep.launcher.config.composer import Composer
     from knobsweep.launcher.config.grid import Grid
-    from knobsweep.launcher.config.schema import workload_settings
+    from knobsweep.launcher.plan.configuration import spec_of
 
     composer = Composer(config_dir and config_dir.expanduser().absolute())
     grid = Grid(composer, ["workload=predict", *overrides], multirun=True)
     if grid.size > 1:
         raise UserError("These overrides are a sweep. Run `knobsweep -m workload=predict ...`.")
-    point = grid.point(next(iter(grid)))
-    hardware = point.config.hardware
-    return TrialSpec(
-        workload=workload_settings(point.values),
-        model=point.config.model,
-        knobs=point.config.knobs,
-        gpus=hardware.gpus_per_trial,
-        datasheet=hardware.datasheet,
-        price_per_gpu_hour=hardware.price_per_gpu_hour,
-    )
+    return spec_of(grid.point(next(iter(grid))))
 
 
 def _refuse_idle_options(arguments: argparse.Namespace) -> None:

@@ -72,7 +72,7 @@ def _winners(sweep: StoredSweep) -> list[Configuration]:
     winners = {}
     for comparison in build_report([sweep]).comparisons:
         verdict = comparison.verdict
-        print(f"Verdict: {verdict.kind}. {verdict.reason}", file=sys.stderr)
+        print(f"Verdict: {verdict.kind}. {verdict.reason}", *verdict.caveats, file=sys.stderr)
         for row in comparison.configurations:
             if verdict.kind != "inconclusive" and row.name == verdict.best:
                 winners[row.configuration.id] = row.configuration
@@ -119,7 +119,6 @@ def _print_run(sweep: StoredSweep, configuration: Configuration, as_json: bool) 
     call = invocation.invocation_of(configuration, config, values)
     uses_folder = b"<trial:dir>" in msgspec.json.encode(configuration.launch)
     if uses_folder or configuration.launch.files or config.workload.pass_knobs == "spec":
-        directory.mkdir(parents=True, exist_ok=True)
         invocation.write_inputs(configuration, config, values)
     if as_json:
         run = {"name": configuration.name, "time_budget_s": config.budget_s, **vars(call)}

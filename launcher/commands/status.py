@@ -28,7 +28,7 @@ def main(argv: list[str]) -> int:
         state = "running"
     else:
         is_unfinished = not sweep.trials or any(counts[status] for status in UNFINISHED)
-        state = "stopped" if is_unfinished else "finished"
+        state = ("unknown" if jobs is None else "stopped") if is_unfinished else "finished"
     if arguments.json:
         trials = [_describe(trial) for trial in sweep.trials]
         print(json.dumps({"state": state, "counts": counts, "slurm_jobs": jobs, "trials": trials}))
@@ -36,6 +36,8 @@ def main(argv: list[str]) -> int:
 
     print(f"{sweep.directory}: {state}; {_tally(counts) or 'no trials yet'}")
     _print_configurations(sweep)
+    if jobs is None:
+        print("Slurm jobs: unknown, as squeue does not answer")
     if jobs:
         print(f"Slurm jobs: {_tally(Counter(jobs.values())).lower()}")
     for warning in sweep.warnings:

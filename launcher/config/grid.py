@@ -25,8 +25,8 @@ class Point:
     options: dict[str, str]
     values: dict[str, Any]
     config: Config
-    # The keys that an interpolation reads.
-    referenced: set[str]
+    # The knobs that the command or the environment holds already.
+    placed_knobs: set[str]
     # Where `hydra.sweep.dir` or `hydra.run.dir` says to put the sweep.
     folder: str | None
 
@@ -44,6 +44,8 @@ class Grid:
         values = composer.compose(groups + hydra_keys).values
         self.multirun = multirun or str(select(values, "hydra.mode")).upper() == "MULTIRUN"
         if self.multirun and (params := select(values, "hydra.sweeper.params")):
+            if not isinstance(params, dict):
+                raise UserError("hydra.sweeper.params must map keys to values, as in {knobs: a,b}.")
             axes = self._parse([f"{key}={value}" for key, value in params.items()]) + axes
         if select(values, "hydra.launcher"):
             raise UserError(f"Remove hydra.launcher. {OWN_LAUNCHER}")
@@ -72,7 +74,7 @@ class Grid:
             options=composition.options,
             values=values,
             config=typed_config(values, users_keys),
-            referenced=referenced,
+            placed_knobs=interpolation.placed_knobs(composition.values),
             # Either key will do; with both, the one that Hydra would use.
             folder=folders[0 if self.multirun else -1] if folders else None,
         )

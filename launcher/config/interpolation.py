@@ -15,6 +15,7 @@ from knobsweep.launcher.markers import map_text, trial_marker
 
 # The budget is left open too, so that `promote` can lengthen it.
 _PER_TRIAL = re.compile(r"(?<!\\)\$\{(?:trial:(\w*)|(time_budget_s))\}")
+_WHOLE_KNOB = r"""(?<![^\s='"])\$\{knobs\.([\w-]+)\}(?![^\s'"])"""
 _REFERENCE = re.compile(r"\$\{([\w.]+)\}")
 
 
@@ -22,6 +23,20 @@ def referenced_keys(values: dict[str, Any]) -> set[str]:
     """Each key that an interpolation reads, and the keys above it."""
     names = (name.split(".") for text in _texts(values) for name in _REFERENCE.findall(text))
     return {".".join(parts[: end + 1]) for parts in names for end in range(len(parts))}
+
+
+def placed_knobs(values: dict[str, Any]) -> set[str]:
+    """The knobs that the workload hands to its trainer itself, as an argument or a variable.
+
+    One that only goes into a run's name, or into `tokens_per_step`, has not reached the trainer.
+    """
+    workload = values.get("workload")
+    if not isinstance(workload, dict):
+        return set()
+    is_the_only_way = workload.get("pass_knobs") == "none"
+    pattern = r"\$\{knobs\.([\w-]+)" if is_the_only_way else _WHOLE_KNOB
+    texts = _texts([workload.get("command"), workload.get("env")])
+    return {name for text in texts for name in re.findall(pattern, text)}
 
 
 def resolve(values: dict[str, Any], choices: dict[str, str]) -> dict[str, Any]:

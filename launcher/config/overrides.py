@@ -50,7 +50,7 @@ class Axis:
 
 
 def parse_axis(line: str, loader: ConfigLoader) -> Axis:
-    override = _parse(line, loader)
+    override = _parse(_keeping_digits(line), loader)
     key, typed_key = override.key_or_group, override.get_key_element()
     if not override.is_sweep_override():
         return Axis(key, [Choice(key, override.value(), line)], line)
@@ -70,6 +70,22 @@ def parse_axis(line: str, loader: ConfigLoader) -> Axis:
     is_comma_list = override.value_type == ValueType.SIMPLE_CHOICE_SWEEP
     is_glob = override.value_type == ValueType.GLOB_CHOICE_SWEEP
     return Axis(key, choices, line, is_sweep=True, is_comma_list=is_comma_list, is_glob=is_glob)
+
+
+def _keeping_digits(line: str) -> str:
+    """Quotes what the grammar would make another text of: version 1.10 is not version 1.1."""
+    key, _, text = line.partition("=")
+    name = key.lstrip("+")
+    if name == "workload.revision":
+        fragile = r"[\d._eE+-]+"
+    elif name.startswith(("workload.env.", "knobs.")):
+        fragile = r"\d+\.\d+0"
+    else:
+        return line
+    if re.search(r"[\[{('\"]", text):
+        return line
+    pieces = (quote(piece) if re.fullmatch(fragile, piece) else piece for piece in text.split(","))
+    return f"{key}={','.join(pieces)}" if text else line
 
 
 def _spelling(value: Any) -> str:

@@ -52,6 +52,25 @@ class Slurm(Settings, frozen=True):
         if any("\n" in str(word) for word in [*words, *self.extra, *self.extra.values()]):
             raise ValueError("an sbatch option cannot hold a line break; use `setup` for commands")
 
+    @property
+    def options(self) -> dict[str, str | int | bool]:
+        """`extra`, spelt as sbatch spells it."""
+        given = {key.lstrip("-").replace("_", "-"): value for key, value in self.extra.items()}
+        return {key: value for key, value in given.items() if value is not False}
+
+    @property
+    def gpus(self) -> int:
+        """How many GPUs a job asks for, in any of sbatch's ways."""
+        options = self.options
+        gres = str(options.get("gres", self.gres or ""))
+        if asked := re.search(r"\bgpu(?::[^:,]*[^:,\d][^:,]*)?(?::(\d+))?(?:,|$)", gres):
+            return int(asked[1] or 1) * self.nodes
+        tasks = self.nodes * self.tasks_per_node
+        for key, times in {"gpus": 1, "gpus-per-node": self.nodes, "gpus-per-task": tasks}.items():
+            if asked := re.search(r"(?:^|:)(\d+)$", str(options.get(key, ""))):
+                return int(asked[1]) * times
+        return 0
+
 
 class Hardware(Settings, frozen=True):
     """`hardware`: the device, and where it is."""
@@ -142,8 +161,7 @@ class Config(Settings, frozen=True):
     def gpus(self) -> int:
         """For one trial, over all its nodes. What Slurm is asked for is what counts."""
         slurm = self.slurm or Slurm()
-        asked = re.search(r"\bgpu(?::[^:,]+)?:(\d+)(?:,|$)", slurm.gres or "")
-        return (int(asked[1]) if asked else self.hardware.gpus_per_trial) * slurm.nodes
+        return slurm.gpus or self.hardware.gpus_per_trial * slurm.nodes
 
     @property
     def slurm(self) -> Slurm | None:

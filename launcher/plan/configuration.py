@@ -24,18 +24,7 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
     """`refuse` is told what this machine lacks. The id and the baseline mark come with the plan."""
     config = point.config
     hardware, workload = config.hardware, config.workload
-    spec = TrialSpec(
-        workload=workload_settings(point.values),
-        model=config.model,
-        knobs=config.knobs,
-        device=device_type(config),
-        gpus=config.gpus,
-        datasheet=hardware.datasheet,
-        price_per_gpu_hour=hardware.price_per_gpu_hour,
-        time_budget_s=config.budget_s,
-        warmup_steps=workload.log.warmup_steps,
-        quality_step=workload.log.quality_step,
-    )
+    spec = spec_of(point)
     launch, unavailable = Launch(), None
     prediction = None
     try:
@@ -44,6 +33,8 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
         launch = build_launch(point)
         if problem := why_it_cannot_start(launch, config):
             refuse(problem)
+        if isinstance(point.values["workload"].get("revision"), float):
+            raise UserError("workload.revision looks like a number, which loses zeros. Quote it.")
         if workload.revision:
             launch = at_revision(launch, workload.revision)
         prediction = _predict(spec) if config.screen and not workload.predicted else None
@@ -73,6 +64,23 @@ def freeze(point: Point, refuse: Callable[[str], None]) -> Configuration:
         predicted=workload.predicted,
         prediction=prediction,
         unavailable=unavailable,
+    )
+
+
+def spec_of(point: Point) -> TrialSpec:
+    config = point.config
+    hardware, workload = config.hardware, config.workload
+    return TrialSpec(
+        workload=workload_settings(point.values),
+        model=config.model,
+        knobs=config.knobs,
+        device=device_type(config),
+        gpus=config.gpus,
+        datasheet=hardware.datasheet,
+        price_per_gpu_hour=hardware.price_per_gpu_hour,
+        time_budget_s=config.budget_s,
+        warmup_steps=workload.log.warmup_steps,
+        quality_step=workload.log.quality_step,
     )
 
 

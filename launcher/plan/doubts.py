@@ -1,6 +1,7 @@
 """Warns of configurations that may differ in name only."""
 
 import functools
+import re
 from pathlib import Path
 
 import msgspec
@@ -13,7 +14,16 @@ from knobsweep.launcher.plan.launch import script_of
 
 def doubts(frozen: list[tuple[Point, Configuration]]) -> list[str]:
     runnable = [(point, each) for point, each in frozen if not each.unavailable]
-    return _identical_launches(runnable) + _unread_variables(runnable)
+    return _identical_launches(runnable) + _unread_variables(runnable) + _shell_syntax(runnable)
+
+
+def _shell_syntax(frozen: list[tuple[Point, Configuration]]) -> list[str]:
+    words = {word for _, each in frozen for word in each.launch.command}
+    return [
+        f"No shell runs workload.command, so '{word}' is an argument like any other. Put a "
+        "pipeline in a script."
+        for word in sorted(words & {"|", "||", "&&", ";", "&", "<", ">", ">>", "2>&1"})
+    ]
 
 
 def _identical_launches(frozen: list[tuple[Point, Configuration]]) -> list[str]:
@@ -43,7 +53,7 @@ def _unread_variables(frozen: list[tuple[Point, Configuration]]) -> list[str]:
             if (
                 name not in workload.knobs
                 and variable in each.launch.env
-                and variable not in source
+                and not re.search(rf"\b{variable}\b", source)
             ):
                 unread[variable] = script
     if not unread:

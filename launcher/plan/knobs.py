@@ -16,6 +16,8 @@ class Delivery:
     arguments: list[str] = field(default_factory=list)
     env: dict[str, str] = field(default_factory=dict)
     confirm: dict[str, str] = field(default_factory=dict)
+    # Flags whose absence is the knob's value.
+    omitted_flags: list[str] = field(default_factory=list)
 
 
 def as_text(value: Any) -> str:
@@ -56,7 +58,11 @@ def _follow_route(delivery: Delivery, name: str, value: Any, route: KnobRoute) -
         is_on = as_boolean(value)
         if is_on is None:
             raise UserError(f"knobs.{name} is a flag, so it must be true or false, not '{value}'.")
-        delivery.arguments += filter(None, [route.flag if is_on else route.off_flag])
+        wanted, opposite = (route.flag, route.off_flag) if is_on else (route.off_flag, route.flag)
+        if wanted:
+            delivery.arguments.append(wanted)
+        elif opposite:
+            delivery.omitted_flags.append(opposite)
 
 
 def _follow_style(delivery: Delivery, name: str, value: Any, workload: Workload) -> None:

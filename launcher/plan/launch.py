@@ -13,7 +13,7 @@ from knobsweep.base.errors import UserError
 from knobsweep.launcher.config.grid import Point
 from knobsweep.launcher.config.schema import Config, Workload
 from knobsweep.launcher.markers import env_marker, fill
-from knobsweep.launcher.plan.knobs import as_text, deliver
+from knobsweep.launcher.plan.knobs import Delivery, as_text, deliver
 from knobsweep.launcher.plan.templates import render_templates
 
 
@@ -21,8 +21,7 @@ def build_launch(point: Point) -> Launch:
     workload = point.config.workload
     cwd = Path(workload.cwd).expanduser().absolute()
     files, in_templates = render_templates(point.config, cwd)
-    interpolated = {name for name in point.config.knobs if f"knobs.{name}" in point.referenced}
-    delivery = deliver(point.config.knobs, workload, in_templates | interpolated)
+    delivery = deliver(point.config.knobs, workload, in_templates | point.placed_knobs)
 
     env = {name: _home(as_text(value)) for name, value in workload.env.items() if value is not None}
     for name, value in delivery.env.items():
@@ -37,7 +36,9 @@ def build_launch(point: Point) -> Launch:
         env["PATH"] = os.pathsep.join(
             [str(Path(python).parent), env.get("PATH", env_marker("PATH"))]
         )
-    command = [fill(word, {"python": python}) for word in _words(workload)] + delivery.arguments
+    words = [fill(word, {"python": python}) for word in _words(workload)]
+    _require_arguments_to_count(words, delivery)
+    command = words + delivery.arguments
     env = {name: fill(value, {"python": python}) for name, value in env.items()}
     _require_passable(command, env)
     ours = {*workload.env, *(route.env for route in workload.knobs.values() if route.env)}
@@ -114,6 +115,17 @@ def _interpreter(python: str, cwd: Path) -> str:
     if found := shutil.which(python):
         return found
     raise UserError(f"workload.python: '{python}' is not an interpreter or a virtual environment.")
+
+
+def _require_arguments_to_count(words: list[str], delivery: Delivery) -> None:
+    if stuck := next((flag for flag in delivery.omitted_flags if flag in words), None):
+        raise UserError(f"workload.command has {stuck}, so its knob cannot turn it off. Remove it.")
+    is_shell_line = re.fullmatch(r"(ba|z)?sh -\w*c", " ".join([Path(words[0]).name, *words[1:2]]))
+    if delivery.arguments and is_shell_line and not re.search(r"\$\{?[@*\d]", " ".join(words)):
+        raise UserError(
+            "A shell started with -c ignores the arguments that carry the knobs. Put the line in a "
+            'script that passes "$@" on, or set workload.pass_knobs=env.'
+        )
 
 
 def _require_passable(command: list[str], env: dict[str, str]) -> None:

@@ -3,6 +3,7 @@
 import functools
 import io
 import os
+import re
 import shutil
 import tarfile
 from pathlib import Path
@@ -21,17 +22,21 @@ def at_revision(launch: Launch, name: str) -> Launch:
     copy = f"{trial_marker('sweep_dir')}/code/{revision.commit[:12]}"
 
     def moved(word: str) -> str:
-        return word.replace(revision.repository + os.sep, copy + os.sep)
+        return re.sub(rf"{re.escape(revision.repository)}(?=[/:]|$)", lambda _: copy, word)
 
     # First on the path, or an editable install would bring in the working tree after all.
-    python_path = [copy, f"{copy}/src", *filter(None, [launch.env.get("PYTHONPATH")])]
-    is_environment = Path(launch.command[0]).parent.name == "bin"
+    given = launch.env.get("PYTHONPATH", os.environ.get("PYTHONPATH", ""))
+    python_path = [copy, f"{copy}/src", *filter(None, [moved(given)])]
+    # An environment inside the repository is no part of a revision, and cannot be moved.
+    prefix = Path(launch.command[0]).parent.parent
+    is_environment = any((prefix / name).exists() for name in ("pyvenv.cfg", "conda-meta"))
+    env = {name: text if name == "PATH" else moved(text) for name, text in launch.env.items()}
     program = launch.command[0] if is_environment else moved(launch.command[0])
     return msgspec.structs.replace(
         launch,
         command=[program, *map(moved, launch.command[1:])],
         cwd=moved(f"{Path(launch.cwd).resolve()}{os.sep}"),
-        env=launch.env | {"PYTHONPATH": os.pathsep.join(python_path)},
+        env=env | {"PYTHONPATH": os.pathsep.join(python_path)},
         revision=revision,
     )
 

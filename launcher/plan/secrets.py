@@ -8,11 +8,13 @@ import msgspec
 
 from knobsweep.analysis.records import Configuration, Plan
 from knobsweep.base.errors import UserError
+from knobsweep.launcher.config.schema import Config
 from knobsweep.launcher.markers import env_marker, env_names, map_text
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|(^|_)(TOKEN|KEY|PASS|AUTH|PAT|COOKIE)(_ID)?$", re.I
 )
+_CREDENTIAL_KNOB = re.compile(r"secret|password|api_?key|(hf|hub|auth|access)_token$", re.I)
 _PASSWORD_IN_URL = re.compile(r"://[^/\s:]*:[^/\s]+@")
 # PAD_TOKEN=50256 is a setting.
 _SMALL_NUMBER = re.compile(r"-?\d{0,6}")
@@ -22,6 +24,9 @@ def withhold_secrets(plan: Plan) -> Plan:
     """Move secret variables from the plan to this process's environment, which trials inherit."""
     values: dict[str, set[str]] = {}
     for configuration in plan.configurations:
+        for name, value in configuration.spec.knobs.items():
+            if _CREDENTIAL_KNOB.search(name) and isinstance(value, str):
+                raise UserError(f"Knobs are stored and shown. Move knobs.{name} to workload.env.")
         for name, value in configuration.launch.env.items():
             values.setdefault(name, set()).add(value)
     # A variable that the sweep varies is a knob, whatever its name.
@@ -48,7 +53,9 @@ def withhold_secrets(plan: Plan) -> Plan:
             "command": mask(workload["command"]),
             "env": mask(workload["env"]) | hidden,
         }
-        users_keys = {key: mask(value) for key, value in config.items() if isinstance(value, str)}
+        users_keys = {
+            k: mask(value) for k, value in config.items() if k not in Config.__struct_fields__
+        }
         return msgspec.structs.replace(
             configuration,
             launch=launch,
@@ -72,5 +79,7 @@ def require_secrets(plan: Plan) -> None:
 
 
 def _is_secret(name: str, value: str) -> bool:
+    if "<trial:" in value:
+        return False
     has_secret_name = _SECRET_NAME.search(name) and not _SMALL_NUMBER.fullmatch(value)
     return bool(has_secret_name or _PASSWORD_IN_URL.search(value))

@@ -129,8 +129,7 @@ def _conclude(
     summary = judgement.overrule(reading.summary, intervention)
     logs = [output.path, *directory.glob("log-file*")] if configuration.launch.confirm else []
     summary = judgement.require_confirmations(summary, configuration.launch.confirm, logs)
-    if site.slot.warning:
-        summary = msgspec.structs.replace(summary, warnings=[*summary.warnings, site.slot.warning])
+    summary = judgement.with_warning(summary, site.slot.warning)
     if summary.steps:
         write_steps(directory / store.STEPS_FILE, reading.steps)
     is_transient = judgement.is_transient(summary, ending.usage, output.path)

@@ -30,8 +30,7 @@ def device_type(config: Config) -> DeviceType:
     if hardware.device != "auto":
         return hardware.device
     if config.slurm:
-        requests = [config.slurm.gres or "", *config.slurm.extra]
-        return "cuda" if any("gpu" in request for request in requests) else "cpu"
+        return "cuda" if config.slurm.gpus or hardware.gpu_name else "cpu"
     if hardware.gpu_name or (nvml() and visible_gpus()):
         return "cuda"
     return "mps" if _has_apple_gpu() else "cpu"

@@ -48,7 +48,8 @@ def trial_values(
 ) -> dict[str, str]:
     budget_s = configuration.spec.time_budget_s
     return {
-        "dir": str(directory.absolute()),
+        # Apart from our records, since a trainer may clear its folder or write a log.txt there.
+        "dir": str(directory.absolute() / "work"),
         "sweep_dir": str(sweep_dir.absolute()),
         "round": str(round_number),
         "seed": str(seed),
@@ -95,6 +96,7 @@ def invocation_of(
 def write_inputs(configuration: Configuration, config: Config, values: dict[str, str]) -> None:
     """The files that the trainer reads from its trial's folder."""
     directory = Path(values["dir"])
+    directory.mkdir(parents=True, exist_ok=True)
     for name, text in configuration.launch.files.items():
         (directory / name).write_text(fill(text, values), encoding="utf-8")
     if config.workload.pass_knobs == "spec":

@@ -21,13 +21,20 @@ _TAIL_BYTES = 65536
 
 
 def overrule(summary: Summary, intervention: Intervention | None) -> Summary:
-    if intervention is None or intervention.status == "ok":
+    if intervention is None:
         return summary
+    if intervention.status == "ok":
+        return with_warning(summary, intervention.reason)
     # A trainer that hangs after running out of memory has failed for that first reason.
     log_knows_better = summary.status in ("oom", "diverged", "unavailable")
     if log_knows_better and intervention.status not in ("cancelled", "preempted"):
         return summary
     return msgspec.structs.replace(summary, status=intervention.status, reason=intervention.reason)
+
+
+def with_warning(summary: Summary, warning: str | None) -> Summary:
+    warnings = [*summary.warnings, warning] if warning else summary.warnings
+    return msgspec.structs.replace(summary, warnings=warnings)
 
 
 def require_confirmations(summary: Summary, patterns: dict[str, str], logs: list[Path]) -> Summary:

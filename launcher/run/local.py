@@ -6,7 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 from knobsweep.launcher.run.attempt import Run
 from knobsweep.launcher.run.batch import Batch, placement
 from knobsweep.launcher.run.devices import Slot, local_slots
-from knobsweep.launcher.run.locks import device_lock_paths, try_locks
+from knobsweep.launcher.run.locks import machine_lock_paths, try_locks
 from knobsweep.launcher.run.site import Site
 from knobsweep.launcher.run.worker import run_batch
 
@@ -44,7 +44,7 @@ class _Pool:
         has_said = False
         while self._next_for(slot, take=False) and not self._run.stop.is_set():
             # Locked for a whole round, so that no other sweep's trials come between ours.
-            with try_locks(device_lock_paths(slot.lock_names)) as locks:
+            with try_locks(machine_lock_paths(slot.lock_names)) as locks:
                 if locks is not None:
                     if batch := self._next_for(slot, take=True):
                         run_batch(self._run, Site(slot, locks), batch)

@@ -15,7 +15,7 @@ from pathlib import Path
 from knobsweep.base.errors import UserError
 
 # Not $TMPDIR, which differs between the users of one machine.
-_DEVICE_LOCK_DIR = "/tmp/knobsweep-locks"
+_MACHINE_LOCK_DIR = "/tmp/knobsweep-locks"
 _DRIVER_LOCK = "driver.lock"
 # Longer than the guardian takes to clean up after a driver that was killed.
 _DRIVER_WAIT_S = 6.0
@@ -32,8 +32,8 @@ def try_locks(paths: Sequence[Path]) -> Iterator[list[int] | None]:
         yield descriptors if all(map(_try_flock, descriptors)) else None
 
 
-def device_lock_paths(names: Sequence[str]) -> list[Path]:
-    folder = Path(os.environ.get("KNOBSWEEP_LOCK_DIR", _DEVICE_LOCK_DIR))
+def machine_lock_paths(names: Sequence[str]) -> list[Path]:
+    folder = Path(os.environ.get("KNOBSWEEP_LOCK_DIR", _MACHINE_LOCK_DIR))
     with contextlib.suppress(FileExistsError):
         folder.mkdir(parents=True)
         folder.chmod(0o1777)

@@ -27,7 +27,9 @@ _GRACE_S = 5.0
 
 @dataclass(frozen=True)
 class Intervention:
-    """Why the trainer did not end by itself. With status ok, it had used up its budget."""
+    """Why the trainer did not end by itself. With status ok, it had used up its budget,
+    and a reason is only a warning.
+    """
 
     status: Status
     reason: str
@@ -162,10 +164,11 @@ class Supervisor:
     def _at_the_budget(self, silent_s: float) -> Intervention:
         """A trainer that hung early must not pass with the rate of its first steps."""
         budget_s = self._config.budget_s
-        if self._has_steps and silent_s > max(budget_s / 2, 2 * self._longest_pause_s, 4 * _POLL_S):
-            reason = f"it printed nothing in the last {silent_s:.0f} s of its {budget_s:g} s budget"
-            return Intervention("stalled", reason)
-        return Intervention("ok", f"stopped at its budget of {budget_s:g} s")
+        if not self._has_steps or silent_s <= max(2 * self._longest_pause_s, 4 * _POLL_S):
+            return Intervention("ok", "")
+        reason = f"it printed nothing in the last {silent_s:.0f} s of its {budget_s:g} s budget"
+        # A short silence may be a first evaluation or checkpoint.
+        return Intervention("stalled" if silent_s > budget_s / 4 else "ok", reason)
 
     def _flooded(self) -> Intervention | None:
         limit_mib = self._config.max_log_mib

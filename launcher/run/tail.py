@@ -2,6 +2,7 @@
 
 import glob
 import hashlib
+import itertools
 import shutil
 from pathlib import Path
 
@@ -26,7 +27,8 @@ class Tail:
         self._copy = Path(copy_to).expanduser() if copy_to else None
         if self._copy:
             self._copy.parent.mkdir(parents=True, exist_ok=True)
-            self._copy.write_bytes(b"")
+            _move_aside(self._copy)
+            self._copy.touch()
 
     def poll(self) -> bytes:
         try:
@@ -93,6 +95,13 @@ class TrainersFile:
         """How much of the file was there before, if the trainer appended to it."""
         (_, size), digest = self._before.get(path, ((0, 0), b""))
         return size if 0 < size < _stamp(path)[1] and _digest(path, size) == digest else 0
+
+
+def _move_aside(path: Path) -> None:
+    """To PATH.1, PATH.2 and so on, so that nothing is overwritten."""
+    if path.is_file() and path.stat().st_size and path.parts[:2] != ("/", "dev"):
+        names = (path.with_name(f"{path.name}.{number}") for number in itertools.count(1))
+        path.rename(next(name for name in names if not name.exists()))
 
 
 def _stamp(path: Path) -> tuple[int, int]:

@@ -1,6 +1,7 @@
 """Works through one batch on one site, with retries."""
 
 import contextlib
+import hashlib
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from knobsweep.analysis.summary import Summary
 from knobsweep.launcher.config.schema import typed_config
 from knobsweep.launcher.run.attempt import Run, record_without_running, run_attempt
 from knobsweep.launcher.run.batch import UNFINISHED, Batch, Task
-from knobsweep.launcher.run.locks import try_locks
+from knobsweep.launcher.run.locks import machine_lock_paths, try_locks
 from knobsweep.launcher.run.site import Site
 
 # Lies in a configuration's folder, and holds the round in which it ran out of memory.
@@ -79,7 +80,12 @@ def _run_task(run: Run, site: Site, round_: Round, task: Task) -> None:
 @contextlib.contextmanager
 def _turn_at_the_log_file(run: Run, configuration: Configuration) -> Iterator[None]:
     """Trials that write one file must take turns, or each would read the others' figures."""
-    paths = [run.sweep_dir / "log-file.lock"] if shares_a_log_file(configuration) else []
+    paths = []
+    if shares_a_log_file(configuration):
+        # One lock for this sweep's other nodes, and one for this machine's other sweeps.
+        place = f"{configuration.launch.cwd}/{configuration.log.file}".encode()
+        paths = machine_lock_paths([f"log-{hashlib.sha256(place).hexdigest()[:16]}"])
+        paths.append(run.sweep_dir / "log-file.lock")
     while True:
         with try_locks(paths) as held:
             if held is not None or run.stop.is_set():

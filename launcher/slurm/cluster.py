@@ -1,5 +1,6 @@
 """The driver's side of Slurm: submits batches, follows their trials, and makes up for lost jobs."""
 
+import re
 import time
 from dataclasses import replace
 from pathlib import Path
@@ -7,20 +8,21 @@ from pathlib import Path
 from knobsweep.analysis.records import Plan
 from knobsweep.analysis.store import StoredSweep, read_trial
 from knobsweep.analysis.summary import Summary
+from knobsweep.base.errors import UserError
 from knobsweep.launcher.run.attempt import Run
 from knobsweep.launcher.run.batch import Batch, missing_batches
 from knobsweep.launcher.run.heartbeat import read_progress
 from knobsweep.launcher.run.judgement import read_end
 from knobsweep.launcher.run.worker import next_attempt, skip_batch
 from knobsweep.launcher.slurm.endings import CANCELLED, ending_in
-from knobsweep.launcher.slurm.queue import cancel_jobs, queued_jobs
-from knobsweep.launcher.slurm.submission import Refusal, job_name, job_output, submit
+from knobsweep.launcher.slurm.queue import cancel_and_wait, cancel_jobs, job_fields, queued_jobs
+from knobsweep.launcher.slurm.submission import Refusal, job_name, job_output, jobs_of, submit
 
 _FIRST_POLL_S = 0.5
 # A shared controller should not be asked often.
 _LONGEST_POLL_S = 15.0
-_CANCEL_WAIT_S = 60.0
 _MAX_SILENCE_S = 1800.0
+_HOPELESS = re.compile(r"PartitionTimeLimit|DependencyNeverSatisfied|Max\w*PerJob")
 
 
 class Cluster:
@@ -35,12 +37,17 @@ class Cluster:
 
     def wait_for_earlier_jobs(self, sweep: StoredSweep) -> bool:
         """Attach to the jobs that a detached run left in the queue. True if there were any."""
-        batches = [batch for batch in missing_batches(sweep) if batch.config.slurm]
-        if not batches or not (sweep.directory / "slurm").exists():
-            return False
-        jobs = queued_jobs(self._name)
-        # With no answer, submitting again might run a trial twice.
+        jobs = jobs_of(sweep)
         if jobs == {}:
+            return False
+        # A queued job may be about to retry a failure.
+        batches = [each for each in missing_batches(sweep, retry_failed=True) if each.config.slurm]
+        if jobs is None and batches:
+            raise UserError(
+                "squeue does not answer, so this sweep may still have jobs, and submitting again "
+                "might run a trial twice. Try again when it does."
+            )
+        if not jobs:
             return False
         then = "Resume again once they have ended." if self._detach else "Waiting for them."
         self._run.display.note(f"This sweep still has jobs in Slurm's queue. {then}")
@@ -91,6 +98,7 @@ class Cluster:
                 return True
             if jobs is not None:
                 last_answer = time.monotonic()
+                self._cancel_hopeless(jobs)
                 if states != (states := sorted(set(jobs.values()))) and "RUNNING" not in states:
                     self._run.display.note(f"Slurm: {', '.join(states).lower()}")
             elif time.monotonic() - last_answer > _MAX_SILENCE_S:
@@ -99,9 +107,27 @@ class Cluster:
                 )
                 return False
             stop.wait(min(_FIRST_POLL_S + (time.monotonic() - started) / 30, _LONGEST_POLL_S))
-        cancel_and_wait(self._name)
+        if advice := cancel_and_wait(self._name):
+            self._run.display.note(advice)
         self._follow_trials()
         return True
+
+    def _cancel_hopeless(self, jobs: dict[str, str]) -> None:
+        """Slurm takes a job that is over a limit, and leaves it pending for ever."""
+        hopeless = {
+            job_id: state
+            for job_id, state in jobs.items()
+            # With several partitions, the reason may hold for just one of them.
+            if _HOPELESS.search(state) and "," not in job_fields(job_id).get("Partition", "")
+        }
+        if hopeless:
+            self._run.display.note(
+                f"knobsweep: {len(hopeless)} job(s) can never start, and are cancelled: "
+                f"{', '.join(set(hopeless.values()))}. Ask for less with hardware.slurm.*, such as "
+                "time_limit_min or job_per=trial."
+            )
+            cancel_jobs(self._name, list(hopeless))
+            self._jobs = {key: batch for key, batch in self._jobs.items() if key not in hopeless}
 
     def _follow_trials(self) -> None:
         """Print what the jobs print to their own output, from the records that they write."""
@@ -146,11 +172,3 @@ class Cluster:
         summary = Summary(status="crashed", reason=reason, last_lines=text.splitlines()[-5:])
         skip_batch(self._run, batch, summary)
         return None
-
-
-def cancel_and_wait(name: str) -> None:
-    """The jobs get the time to record their trials as cancelled."""
-    deadline = time.monotonic() + _CANCEL_WAIT_S
-    cancel_jobs(name)
-    while queued_jobs(name) and time.monotonic() < deadline:
-        time.sleep(_FIRST_POLL_S)

@@ -1,6 +1,5 @@
 """The inside of a Slurm job: runs one batch on the job's allocation."""
 
-import os
 import sys
 import time
 from dataclasses import dataclass, replace
@@ -52,7 +51,8 @@ class Allocation(Site):
 
     def interruption(self) -> Intervention | None:
         """Asked after each trial, because a trainer may answer SIGTERM with exit code 0."""
-        ending = self._notice() or ending_of(job_fields(os.environ["SLURM_JOB_ID"]))
+        # By ARRAY_INDEX: the last element's own id stands for its whole array.
+        ending = self._notice() or ending_of(job_fields(self.job_id or ""))
         if ending is None and not self.stop.is_set():
             return None
         self.stop.set()

@@ -1,12 +1,16 @@
 """Asks Slurm about jobs. Nothing here needs accounting."""
 
+import os
 import re
 import shutil
 import subprocess
+import time
+from collections.abc import Sequence
 
 from knobsweep.base.errors import UserError
 
 _DEFAULT_MAX_ARRAY_SIZE = 1001
+_CANCEL_WAIT_S = 60.0
 
 
 def require_slurm(hardware: str) -> None:
@@ -20,7 +24,13 @@ def require_slurm(hardware: str) -> None:
 def queued_jobs(job_name: str) -> dict[str, str] | None:
     """The state of each job that has not left the queue, or None if Slurm does not answer."""
     output = _ask(
-        "squeue", "--me", "--noheader", "--array", f"--name={job_name}", "--format=%i|%T|%r"
+        "squeue",
+        "--me",
+        "--all",
+        "--noheader",
+        "--array",
+        f"--name={job_name}",
+        "--format=%i|%T|%r",
     )
     if output is None:
         return None
@@ -31,8 +41,23 @@ def queued_jobs(job_name: str) -> dict[str, str] | None:
     }
 
 
-def cancel_jobs(job_name: str) -> bool:
-    return _ask("scancel", f"--name={job_name}") is not None
+def cancel_jobs(job_name: str, job_ids: Sequence[str] = ()) -> None:
+    _ask("scancel", f"--name={job_name}", *job_ids)
+
+
+def cancel_and_wait(job_name: str) -> str | None:
+    """Gives the jobs time to record their trials as cancelled. Says what to do if any stay."""
+    deadline = time.monotonic() + _CANCEL_WAIT_S
+    unanswered = 0
+    cancel_jobs(job_name)
+    while (jobs := queued_jobs(job_name)) != {}:
+        unanswered += jobs is None
+        if unanswered > 3 or time.monotonic() > deadline:
+            return f"Slurm has not confirmed that the jobs ended. Run: scancel --name={job_name}"
+        if jobs is None or set(jobs.values()) != {"COMPLETING"}:
+            cancel_jobs(job_name)
+        time.sleep(0.5)
+    return None
 
 
 def job_fields(job_id: str) -> dict[str, str]:
@@ -50,6 +75,8 @@ def _ask(*command: str) -> str | None:
     try:
         done = subprocess.run(
             command,
+            # A user's defaults for these commands would hide jobs, or list finished ones.
+            env={k: v for k, v in os.environ.items() if not k.startswith(("SQUEUE_", "SCANCEL_"))},
             stdin=subprocess.DEVNULL,
             capture_output=True,
             text=True,

@@ -4,18 +4,23 @@ import contextlib
 import hashlib
 import io
 import math
+import os
 import shlex
+import shutil
 import sys
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from knobsweep.analysis.records import Plan
 from knobsweep.analysis.store import StoredSweep
 from knobsweep.base.errors import UserError
 from knobsweep.launcher.config.schema import Slurm, typed_config
 from knobsweep.launcher.run.batch import Batch, placement
+from knobsweep.launcher.run.worker import shares_a_log_file
 from knobsweep.launcher.slurm.job import run_job
 from knobsweep.launcher.slurm.queue import max_array_size, queued_jobs
 
@@ -32,11 +37,12 @@ def job_name(sweep_dir: Path, plan: Plan) -> str:
     return f"knobsweep-{hashlib.sha256(identity).hexdigest()[:12]}"
 
 
-def jobs_of(sweep: StoredSweep) -> dict[str, str]:
-    """The state of each of its jobs that is in the queue."""
-    if not (sweep.directory / "slurm").exists():
+def jobs_of(sweep: StoredSweep) -> dict[str, str] | None:
+    """The state of each of its jobs that is in the queue, or None if Slurm does not answer."""
+    # A copy on a machine without Slurm has no jobs.
+    if not (sweep.directory / "slurm").exists() or not shutil.which("squeue"):
         return {}
-    return queued_jobs(job_name(sweep.directory, sweep.plan)) or {}
+    return queued_jobs(job_name(sweep.directory, sweep.plan))
 
 
 def job_output(sweep_dir: Path, job_id: str) -> Path:
@@ -73,7 +79,9 @@ def submit(
 def _slurm(batch: Batch) -> Slurm:
     slurm = batch.config.slurm
     assert slurm is not None
-    return slurm
+    # Jobs that could only wait for each other would spend their time limits on it.
+    takes_turns = any(shares_a_log_file(task.configuration) for task in batch.tasks)
+    return msgspec.structs.replace(slurm, max_parallel=1) if takes_turns else slurm
 
 
 def _parameters(slurm: Slurm, name: str, array: list[Batch]) -> dict[str, Any]:
@@ -81,10 +89,8 @@ def _parameters(slurm: Slurm, name: str, array: list[Batch]) -> dict[str, Any]:
         sum(typed_config(task.configuration.config).deadline_s for task in batch.tasks)
         for batch in array
     )
-    extra = {key.lstrip("-").replace("_", "-"): value for key, value in slurm.extra.items()}
     gres = slurm.gres
-    asks_for_gpus = gres or any(key.startswith(("gpus", "gres")) for key in extra)
-    if array[0].tasks[0].configuration.spec.device == "cuda" and not asks_for_gpus:
+    if array[0].tasks[0].configuration.spec.device == "cuda" and not (gres or slurm.gpus):
         gres = f"gpu:{array[0].config.hardware.gpus_per_trial}"
     return {
         "job_name": name,
@@ -108,7 +114,7 @@ def _parameters(slurm: Slurm, name: str, array: list[Batch]) -> dict[str, Any]:
         "additional_parameters": {
             # submitit's default warning, USR2, would kill the trainer. URG is ignored by all.
             "signal": "B:URG@0",
-            **{key: value for key, value in extra.items() if value is not False},
+            **slurm.options,
         },
     }
 
@@ -127,9 +133,14 @@ def _submit_array(sweep_dir: Path, parameters: dict[str, Any], array: list[Batch
     python = f"exec {shlex.quote(sys.executable)} -P"
     executor = submitit.SlurmExecutor(sweep_dir.absolute() / "slurm", python=python)
     executor.update_parameters(**parameters)
+    # These would win over the script's options, so only those that it leaves open are kept.
+    open_options = (key for key in ("account", "partition", "qos") if not parameters[key])
+    names = ["SLURM_CONF", "SLURM_CONF_SERVER", *(f"SBATCH_{key.upper()}" for key in open_options)]
+    site_env = {name: os.environ[name] for name in names if name in os.environ}
     try:
         # submitit echoes what sbatch says, and the refusal has it already.
         with submitit.helpers.clean_env(), contextlib.redirect_stderr(io.StringIO()):
+            os.environ.update(site_env)
             jobs = executor.map_array(
                 run_job,
                 [str(sweep_dir.absolute())] * len(array),

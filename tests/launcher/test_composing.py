@@ -12,6 +12,7 @@ from support.cli import SCRIPTED
 
 from knobsweep.launcher.config.composer import Composer
 from knobsweep.launcher.config.grid import Grid
+from knobsweep.launcher.config.schema import Slurm
 from knobsweep.launcher.config.source import BUILT_IN_DIR
 from knobsweep.launcher.plan.rounds import balanced_order
 
@@ -170,7 +171,48 @@ def test_a_route_or_an_interpolation_takes_the_place_of_the_style(plan):
     assert trial["env"] == {"AT": "3,7", "COMPILE": "1"}
 
 
+def test_a_knob_that_only_goes_into_a_name_or_a_count_is_still_passed(plan):
+    uses = ("workload.log.tokens_per_step=${mul:${knobs.b},2}", "workload.env.RUN=bs${knobs.b}")
+    (trial,) = plan(*SCRIPTED, "+knobs.b=8", "workload.pass_knobs=dashes", *uses).values()
+    assert (trial["command"][2:], trial["env"]) == (["--b", "8"], {"RUN": "bs8"})
+
+
+def test_a_version_keeps_its_zero(plan):
+    trials = plan("-m", *SCRIPTED, "+knobs.version=1.1,1.10")
+    assert sorted(trial["env"]["VERSION"] for trial in trials.values()) == ["1.1", "1.10"]
+
+
+def test_a_setting_with_a_secrets_name_changes_nothing_else(plan):
+    named = ("workload.env.SORT_KEY=cpu", "workload.env.CACHE_KEY=run-${trial:seed}")
+    (trial,) = plan(*SCRIPTED, "hardware=cpu", "baseline=command", *named).values()
+    assert trial["env"]["CACHE_KEY"] == "run-<trial:seed>"
+
+
+@pytest.mark.parametrize(
+    ("asked", "gpus"),
+    [
+        ({}, 0),
+        ({"gres": "gpu"}, 2),
+        ({"gres": "gpu:a100"}, 2),
+        ({"gres": "gpu:4"}, 8),
+        ({"gres": "disk:9,gpu:a100:3"}, 6),
+        ({"extra": {"gres": "gpu:8"}}, 16),
+        ({"extra": {"gpus_per_node": "h100:8"}}, 16),
+        ({"extra": {"gpus": 3}}, 3),
+    ],
+)
+def test_gpus_are_counted_however_slurm_is_asked_for_them(asked, gpus):
+    assert Slurm(nodes=2, **asked).gpus == gpus
+
+
+DASHES = ("workload=command", "workload.pass_knobs=dashes")
 MISTAKES = [
+    ([*DASHES, "workload.command=python train.py --fast", "+knobs.fast=false"], "turn it off"),
+    ([*DASHES, "workload.command=[sh,-c,python train.py]", "+knobs.b=1"], "ignores the arguments"),
+    ([*SCRIPTED, "+knobs.api_key=abc", "workload.pass_knobs=dashes"], "to workload.env"),
+    ([*SCRIPTED, "workload.cwd=~no-such-user/x"], "no such user"),
+    ([*SCRIPTED, "workload.pass_knobs=dashes", "+knobs.a=\udcff"], "Use UTF-8"),
+    (["-m", "+hydra.sweeper.params=3"], "must map keys"),
     (["knob=b16"], "Did you mean 'knobs'?"),
     (["knobs=b61"], "Did you mean 'b16'?"),
     (["knobs.batch_siz=4"], "Did you mean 'batch_size'?"),
@@ -285,6 +327,8 @@ def test_a_dry_run_lists_commands_and_time_and_leaves_nothing(project, in_proces
 
 def test_configurations_that_differ_in_name_only_are_pointed_out(in_process):
     assert "same command" in in_process("-m", *SCRIPTED, "+x=1,2", "dry_run=true").err
+    piped = in_process(*SCRIPTED, "workload.command=python train.py | tee x", "dry_run=true")
+    assert "No shell runs" in piped.err
     assert "does not mention" in in_process(*SCRIPTED, "+knobs.width=1", "dry_run=true").err
 
 

@@ -10,6 +10,7 @@ pytestmark = pytest.mark.slurm
 
 A100 = "hardware=a100_slurm"
 CPU_JOB = ("hardware=cpu", "hardware.slurm.partition=a10g")
+HELD = "hardware.slurm.setup=['while [ -e hold ]; do sleep 0.1; done']"
 TWO_RATES = "+workload.env.RATE=100,200"
 
 
@@ -30,10 +31,6 @@ def slurm(running_cluster, project):
     project.env = running_cluster.client_env(project.env)
     yield running_cluster
     running_cluster.cancel_all()
-
-
-def scripts(project):
-    return [path.read_text() for path in sorted(project.out.glob("slurm/*_submission.sh"))]
 
 
 def test_each_hardware_config_lands_on_its_partition_with_its_gpus(project, slurm):
@@ -115,8 +112,7 @@ def test_a_two_node_distributed_job_gives_one_right_summary(project, slurm, laun
 
 def test_a_detached_sweep_runs_on_and_resume_attaches_to_it(project, slurm):
     project.write("hold", "")
-    wait = "hardware.slurm.setup=['while [ -e hold ]; do sleep 0.1; done']"
-    done = project.sweep(A100, TWO_RATES, "repeats=2", "detach=true", wait)
+    done = project.sweep(A100, TWO_RATES, "repeats=2", "detach=true", HELD)
     assert "knobsweep status out" in done.stderr
     status = json.loads(project.run("status", "out", "--json").stdout)
     assert (status["state"], len(status["slurm_jobs"])) == ("running", 2)
@@ -228,3 +224,50 @@ def test_a_cluster_with_accounting_works_too(project):
         project.sweep(A100, TWO_RATES, "repeats=1")
         wait_until(lambda: "COMPLETED" in cluster.ask("sacct", "-X", "-o", "State"))
     assert set(project.statuses().values()) == {"ok"}
+
+
+def test_a_job_does_not_take_on_the_fate_of_its_sibling(project, slurm):
+    project.write("hold", "")
+    driver = project.start_sweep(*CPU_JOB, "repeats=3", HELD)
+    wait_until(lambda: slurm.jobs("%T") == ["RUNNING"] * 3)
+    first = min(slurm.jobs())
+    slurm.ask("scancel", first)
+    wait_until(lambda: first not in slurm.jobs())
+    (project.folder / "hold").unlink()
+    project.finish(driver, expect=1)
+    assert list(project.statuses().values()) == ["pending", "ok", "ok"]
+
+
+def test_a_users_defaults_for_slurm_neither_hide_nor_move_jobs(project, slurm):
+    project.env |= {"SQUEUE_PARTITION": "a10g", "SQUEUE_STATES": "all", "SBATCH_PARTITION": "a10g"}
+    project.env["SBATCH_ACCOUNT"] = "kept"
+    project.sweep(A100, "repeats=1")
+    env = project.journal()[0]["env"]
+    assert (env["SLURM_JOB_PARTITION"], env["SLURM_JOB_ACCOUNT"]) == ("a100", "kept")
+
+
+def test_a_retry_that_is_queued_is_not_submitted_again(project, slurm):
+    faults = ("workload.env.FAULT=crash", "workload.env.FAULT_TRIES=1")
+    project.sweep(A100, "repeats=1", HELD, *faults, expect=1)
+    project.write("hold", "")
+    for _ in range(2):
+        project.run("resume", "out", "--retry-failed", "--detach")
+    assert len(slurm.jobs()) == 1
+
+
+def test_a_job_that_can_never_start_is_not_waited_for(project, slurm):
+    slurm.ask("scontrol", "create", "PartitionName=short", "Nodes=small", "MaxTime=1")
+    done = project.sweep("hardware=cpu", "hardware.slurm.partition=short", "repeats=2", expect=1)
+    assert "can never start" in done.stderr
+    assert not slurm.jobs()
+
+
+def test_a_silent_slurm_is_not_taken_for_an_empty_queue(project, slurm):
+    project.write("hold", "")
+    project.sweep(A100, "repeats=1", "detach=true", HELD)
+    for client in ("squeue", "scancel"):
+        project.write(f"broken/{client}", "#!/bin/sh\nexit 1").chmod(0o755)
+    project.env["PATH"] = f"{project.folder}/broken:{project.env['PATH']}"
+    assert "scancel --name=" in project.run("cancel", "out", expect=1).stderr
+    assert "unknown" in project.run("status", "out").stdout
+    assert "twice" in project.run("resume", "out", expect=2).stderr

@@ -141,7 +141,7 @@ def test_fifty_kills_at_random_moments_lose_and_repeat_nothing(project):
             read_record(path, Start)
         for path in project.out.glob("trials/*/*/result.json"):
             assert read_record(path, Result).summary.status == "ok"
-            files = {each.name: each.read_bytes() for each in path.parent.iterdir()}
+            files = {each.name: each.read_bytes() for each in path.parent.glob("*.*")}
             assert finished.setdefault(path.parent, files) == files
         assert all(folder.exists() for folder in finished)
         rounds = max(rounds, len(finished) // 3 + 3)

@@ -149,10 +149,50 @@ def test_unavailable_is_no_failure_beside_trials_that_ran(project):
 
 
 def test_bench_is_one_feather_run_with_the_log_where_it_is_wanted(project):
+    project.write("logs/b 16.log", "an earlier run")
     done = project.run("bench", "--config", "b16", "--time", "12", "--log", "logs/b 16.log")
     assert "BENCH start config=b16 time=12s log=logs/b 16.log" in done.stdout
     assert project.journal()[0]["env"]["HYDRA_TIME_BUDGET"] == "12"
     assert (project.folder / "logs/b 16.log").read_text().count("tps=16000") == 60
+    assert (project.folder / "logs/b 16.log.1").read_text() == "an earlier run"
+
+
+def test_a_trainer_may_do_as_it_likes_with_its_folder(project):
+    project.write(
+        "tidy.py",
+        "import os, shutil\nexec(open('train.py').read())\n"
+        "folder = os.environ['KNOBSWEEP_TRIAL_DIR']\n"
+        "open(folder + '/log.txt', 'w')\nshutil.rmtree(folder)",
+    )
+    project.sweep("workload.command=[python,tidy.py]", "repeats=1")
+    assert project.trials()[0].summary.steps == 60
+
+
+def test_a_program_in_the_repositorys_bin_folder_runs_at_its_revision(project):
+    git(project, "init", "-q")
+    for tag in ("1.1", "1.10"):
+        program = project.write(
+            "bin/train", f"#!/bin/sh\nRATE={tag.replace('.', '')} python train.py"
+        )
+        program.chmod(0o755)
+        git(project, "add", "bin", "train.py")
+        git(project, "commit", "-qm", tag)
+        git(project, "tag", tag)
+    project.sweep(f"workload.command=['{program}']", "workload.revision=1.1,1.10", "repeats=1")
+    rates = {trial.configuration.name: trial.summary.tokens_per_s for trial in project.trials()}
+    assert rates == {"revision=1.1": 11, "revision=1.10": 110}
+
+
+def test_init_can_be_repeated_after_a_typo_and_knows_a_bare_flag(project):
+    assert "There is no trian.py" in project.run("init", "python", "trian.py", expect=2).stderr
+    project.write(
+        "flags.py",
+        "import argparse\nparser = argparse.ArgumentParser()\nparser.add_argument('--batch_size')\n"
+        "parser.add_argument('--fused', action='store_true')\nparser.parse_args()\n"
+        "exec(open('train.py').read())",
+    )
+    project.run("init", "--knob=fused=true,false", "--", "python", "flags.py")
+    assert project.journal()[0]["argv"] == ["--fused"]
 
 
 def test_progress_is_plain_lines_in_a_pipe_and_redrawn_on_a_terminal(project):

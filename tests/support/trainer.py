@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 env = os.environ
-trial_dir = Path(env.get("KNOBSWEEP_TRIAL_DIR", "."))
+trial_dir = Path(env.get("KNOBSWEEP_TRIAL_DIR", ".")).parent
 fault = env.get("FAULT", "")
 if env.get("FAULT_TRIES") and int(trial_dir.name.rpartition("-")[2]) > int(env["FAULT_TRIES"]):
     fault = ""
