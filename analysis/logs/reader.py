@@ -8,9 +8,10 @@ import numpy as np
 from knobsweep.analysis.logs.detection import Tracks
 from knobsweep.analysis.logs.explanation import candidate_lines, explain, last_lines
 from knobsweep.analysis.logs.format import chosen_format
+from knobsweep.analysis.logs.memory import peak_memory
 from knobsweep.analysis.logs.outcome import decide
 from knobsweep.analysis.logs.quality import ranked_columns
-from knobsweep.analysis.logs.reading import LogReading, measure, peak_memory_column, speeds_of
+from knobsweep.analysis.logs.reading import LogReading, measure, speeds_of
 from knobsweep.analysis.logs.run import Run
 from knobsweep.analysis.logs.text import MAX_LINE_BYTES, LineSplitter
 from knobsweep.analysis.logs.track import Track
@@ -19,7 +20,6 @@ from knobsweep.analysis.summary import LogOptions
 # Large enough to spread the cost of a call to NumPy, small enough to stay in the CPU's cache.
 BLOCK_BYTES = 1 << 18
 _LIVE_ROWS = 32
-_LIKELY_GIB_BELOW = 200
 
 
 @dataclass(frozen=True)
@@ -82,14 +82,14 @@ class LogReader:
         track = self._tracks.best()
         run = track.runs.last
         rows = run.table.latest(_LIVE_ROWS)
-        rate = speeds_of(run, rows, self._options, track.has_step_numbers).tokens_per_s
+        rate = speeds_of(track, run, rows, self._options).tokens_per_s
         qualities = [run.latest[column] for column in ranked_columns(run.latest)]
-        memory = peak_memory_column(run)
+        memory = peak_memory(track, run)
         return Progress(
             step=int(run.last_step) if run.steps and track.has_step_numbers else None,
             tokens_per_s=float(rate.values[~np.isnan(rate.values)][-1]) if rate else None,
             quality=qualities[0] if qualities and np.isfinite(qualities[0]) else None,
-            memory_mib=run.peaks_mib[memory] if memory else None,
+            memory_mib=memory.mib if memory else None,
             records=max(other.records for other in self._tracks.by_name.values()),
             diverged=run.divergence is not None,
         )
@@ -97,7 +97,7 @@ class LogReader:
     def _reading(self, track: Track, run: Run, number: int, exit_code: int | None) -> LogReading:
         is_last = number == track.runs.count
         rows = run.table.by_step()
-        measured = measure(run, rows, self._options, track.has_step_numbers)
+        measured = measure(track, run, rows, self._options)
         outcome = decide(track, run, rows, exit_code, is_last and self._splitter.has_cut_line)
         tail = self._splitter.tail if is_last else b""
         lines = []
@@ -136,13 +136,8 @@ class LogReader:
             warnings.append("The last line is half written, and was left out.")
         if self._splitter.has_overlong_line and track.format.layout != "json":
             warnings.append(f"Lines longer than {MAX_LINE_BYTES:,} bytes were left out.")
-        if (memory := peak_memory_column(run)) and (key := track.key_without_unit(memory)):
-            peak_mib = run.peaks_mib[memory]
-            if peak_mib < _LIKELY_GIB_BELOW and peak_mib % 1:
-                warnings.append(
-                    f"`{key}` has no unit and was read as MiB. If it is in GiB, say so in a "
-                    f"format: `keys: {{{memory}_gib: {key}}}`."
-                )
+        if memory := peak_memory(track, run):
+            warnings += memory.warnings
         if track.messages.problem:
             warnings.append(f"A message from the workload was left out: {track.messages.problem}.")
         return warnings

@@ -41,6 +41,8 @@ class Slot(NamedTuple):
     factor: float
     key: str
     unit: str
+    # The most that its last digit is worth, in the standard unit.
+    digit: float
 
 
 class Meaning(NamedTuple):
@@ -154,12 +156,13 @@ class Rules:
         for key, field, unit, start, end in pairs:
             column = f"{field}:{normalised(key)}" if field.startswith("other_") else field
             unit = "gib" if unit == "gb" and self.format.gb_is_gib else unit
+            digit = _last_digit(line[start:end])
             if not line.isascii():
                 start, end = (
                     len(line[:at].encode(errors="surrogateescape")) for at in (start, end)
                 )
             factor = fields.UNITS[fields.FIELDS[field]][unit]
-            slots.setdefault(column, Slot(column, start, end, factor, key, unit))
+            slots.setdefault(column, Slot(column, start, end, factor, key, unit, digit * factor))
         return tuple(slots.values())
 
 
@@ -171,6 +174,11 @@ def rules_for(format_: Format) -> Rules:
 @functools.lru_cache(maxsize=32)
 def _rules_for(encoded: bytes) -> Rules:
     return Rules(msgspec.json.decode(encoded, type=Format))
+
+
+def _last_digit(number: str) -> float:
+    """An upper bound, since a shape hides an exponent and any digits after the fourth."""
+    return 1e15 if "e" in number.lower() else 10.0 ** -len(number.partition(".")[2])
 
 
 def _stands_alone(pair: Pair) -> bool:

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from knobsweep.analysis.logs.measures import Measure, median
 from knobsweep.analysis.logs.series import Column
-from knobsweep.analysis.logs.speeds import Measure
 
 _FEW_RECORDS = 5
 _MIN_RECORDS_FOR_DRIFT = 12
@@ -16,6 +16,8 @@ _DRIFT_LIMIT = 0.1
 class Steady:
     median: float
     sustained: float
+    # How far rounding in the log may have moved the sustained figure, as a share of it.
+    error: float
     first_step: int
     warnings: list[str]
 
@@ -50,6 +52,16 @@ class Warmup:
         sustained = amounts.sum() / (amounts / measure.values[rows]).sum()
         return self._steady(measure, rows, sustained, warnings)
 
+    def is_as_late(self, one: Steady, other: Steady) -> bool:
+        """Whether one has no more of the warm-up in it than the other."""
+        return one.first_step >= min(other.first_step, self._first_steady_step)
+
+    def zeros(self, values: Column) -> int:
+        """How many records after the warm-up show 0. The first may hold a placeholder."""
+        return int(
+            np.count_nonzero((values[1:] == 0) & (self._step[1:] >= self._first_steady_step))
+        )
+
     def _steady_rows(self, measure: Measure) -> tuple[np.ndarray, list[str]]:
         known = np.flatnonzero(~np.isnan(measure.values))
         rows = known[self._step[known] - measure.spans[known] + 1 >= self._first_steady_step]
@@ -68,18 +80,14 @@ class Warmup:
         self, measure: Measure, rows: np.ndarray, sustained: float, warnings: list[str]
     ) -> Steady:
         first_step = int(self._step[rows[0]] - measure.spans[rows[0]] + 1)
-        return Steady(tidy(median(measure.values[rows])), tidy(sustained), first_step, warnings)
+        error = measure.mean_error + measure.error_steps / measure.spans[rows].sum()
+        typical = tidy(median(measure.values[rows]))
+        return Steady(typical, tidy(sustained), error, first_step, warnings)
 
 
 def tidy(value: float) -> float:
     """Without the rounding error of sums, so that a constant rate comes out exactly."""
     return float(f"{value:.10g}")
-
-
-def median(values: Column) -> float:
-    # np.median would import numpy.ma, a tenth of the time that `summarize` takes.
-    middle = [(len(values) - 1) // 2, len(values) // 2]
-    return float(np.partition(values, middle)[middle].mean())
 
 
 def _drift_warnings(values: Column) -> list[str]:

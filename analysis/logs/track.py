@@ -36,6 +36,8 @@ class Track:
         self.format = format_
         self.messages = Messages()
         self.line_kinds: dict[object, LineKind] = {}
+        # For each column, the most that its last printed digit is worth on any line.
+        self.digits: dict[str, float] = {}
         self._rules = rules_for(format_)
         self._layout = layout_for(self._rules)
         self._numbered = Runs(step_to_keep, keep_all_runs)
@@ -89,6 +91,8 @@ class Track:
         for shape, meaning in enumerate(meanings):
             for slot in meaning.slots:
                 places.setdefault(slot.column, {})[shape] = (slot.start, slot.end, slot.factor)
+                if slot.digit > self.digits.get(slot.column, 0) and ":" not in slot.column:
+                    self.digits[slot.column] = slot.digit
         shapes = block.shape_of_line[lines]
         is_record = np.array([meaning.kind == "record" for meaning in meanings], float)
         rows = {"record": is_record[shapes], "step": np.full(len(lines), np.nan)}
