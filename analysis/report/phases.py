@@ -40,7 +40,7 @@ def phase_blocks(case_set: CaseSet) -> list[Block]:
         blocks += [Heading(f"Where a step's time goes{suffix}", 2), bars, shown]
     setups = [subject.seconds("setup") for subject in case_set.subjects]
     if names := list(dict.fromkeys(name for setup in setups for name in setup)):
-        paybacks = [_payback_cell(steps) for steps in payback_steps(case_set)]
+        paybacks = list(map(_payback_cell, case_set.subjects, payback_steps(case_set)))
         shown = table(
             Column("", [subject.label for subject in case_set.subjects], is_text=True),
             *(Column(f"{name} (s)", [number(s.get(name), 3) for s in setups]) for name in names),
@@ -56,7 +56,7 @@ def phase_blocks(case_set: CaseSet) -> list[Block]:
 
 
 def payback_steps(case_set: CaseSet) -> list[float | None]:
-    """For each subject, against its own baseline: infinite if slower, None if that is unsure."""
+    """For each subject, against its own baseline: infinite if slower, None if unknown."""
     setup_s = {one.row: sum(one.seconds("setup").values()) for one in case_set.subjects}
     return [
         _payback(one, setup_s[one.row] - setup_s.get(one.baseline, 0)) if one.baseline else None
@@ -68,8 +68,6 @@ def _payback(subject: Subject, extra_s: float) -> float | None:
     step_s = _step_time_s(subject.row) or sum(subject.seconds("phase").values())
     speedup = subject.row.speedup
     if subject.row.is_baseline or speedup is None or not step_s:
-        return None
-    if speedup.low is not None and speedup.high is not None and speedup.low < 1 < speedup.high:
         return None
     if speedup.value <= 1:
         return math.inf if extra_s > 0 else None
@@ -83,7 +81,10 @@ def _step_time_s(row: Row) -> float | None:
     return mean(times) if times else None
 
 
-def _payback_cell(steps: float | None) -> str:
-    if steps is None:
+def _payback_cell(subject: Subject, steps: float | None) -> str:
+    speedup = subject.row.speedup
+    if steps is None or speedup is None:
         return ""
-    return "never" if steps == math.inf else number(math.ceil(round(steps, 6)))
+    text = "never" if steps == math.inf else number(math.ceil(round(steps, 6)))
+    is_unsure = (speedup.low or 1) < 1 < (speedup.high or 1)
+    return f"{text} (unsure)" if is_unsure else text

@@ -72,7 +72,7 @@ class Judge:
             )
         if undecided:
             return self._open(undecided, leader, rows)
-        if baseline.standing == "rejected":
+        if baseline.standing != "eligible":
             reason = (
                 f"Nothing usable beats the baseline by {percent(margin)}, and the baseline itself "
                 f"fails: {'; '.join(baseline.reasons)}."

@@ -59,6 +59,9 @@ def _objections(
             yield "rejected", f"{case.status}: {(case.note or case.name).rstrip('.')}"
         else:
             yield "unranked", f"it reports no {measure.label}"
+    summaries = [trial.summary for trial in row.ok_trials]
+    if any(each.tokens_per_s and not each.sustained_tokens_per_s for each in summaries):
+        yield "doubtful", "its log gives no sustained rate, and the median would hide its stalls"
     if row.quality_obstacle:
         yield "doubtful", row.quality_obstacle
     quality = row.quality

@@ -192,6 +192,11 @@ def test_the_sustained_rate_is_ranked_not_the_median():
     assert judged({"base": STEADY, "stalls": [stalling] * 3})[0].best == "base"
 
 
+def test_a_median_alone_does_not_win():
+    median_only = summary(1500, sustained_tokens_per_s=None)
+    assert judged({"base": STEADY, "stalls": [median_only] * 3})[0].kind == "inconclusive"
+
+
 @pytest.mark.parametrize(
     ("make", "unit"),
     [
