@@ -39,6 +39,11 @@ def fill(text: str, trial: Mapping[str, str], env: Mapping[str, str] | None = No
     return _MARKER.sub(lambda marker: sources[marker[1]].get(marker[2], marker[0]), text)
 
 
+def has_trial_marker(text: str, name: str | None = None) -> bool:
+    """Whether the text holds this value of a trial or, with no name, any."""
+    return (trial_marker(name) if name else "<trial:") in text
+
+
 def env_names(text: str) -> list[str]:
     return [name for kind, name in _MARKER.findall(text) if kind == "env"]
 

@@ -14,6 +14,7 @@ from knobsweep.analysis.store import StoredSweep, read_sweep
 from knobsweep.base.errors import UserError, suggest
 from knobsweep.base.typed import PositiveFloat, convert
 from knobsweep.launcher.config.schema import typed_config
+from knobsweep.launcher.markers import has_trial_marker
 from knobsweep.launcher.plan.fingerprint import warn_of_changed_code
 from knobsweep.launcher.plan.secrets import require_secrets
 from knobsweep.launcher.run import invocation
@@ -98,9 +99,13 @@ def _lengthened(configuration: Configuration, budget_s: float) -> Configuration:
     return msgspec.structs.replace(configuration, config=config, spec=spec, is_baseline=True)
 
 
+def _uses(configuration: Configuration, trial_value: str) -> bool:
+    return has_trial_marker(msgspec.json.encode(configuration.launch).decode(), trial_value)
+
+
 def _warn_if_budget_is_unheard(configuration: Configuration) -> None:
     workload = typed_config(configuration.config).workload
-    is_passed = b"<trial:time_budget_s>" in msgspec.json.encode(configuration.launch)
+    is_passed = _uses(configuration, "time_budget_s")
     if not is_passed and workload.pass_knobs != "spec":
         print(
             "Warning: this trainer is told its budget only in $KNOBSWEEP_TIME_BUDGET_S. If its "
@@ -117,7 +122,7 @@ def _print_run(sweep: StoredSweep, configuration: Configuration, as_json: bool) 
     )
     values |= {"master_addr": "127.0.0.1", "master_port": "29500"}
     call = invocation.invocation_of(configuration, config, values)
-    uses_folder = b"<trial:dir>" in msgspec.json.encode(configuration.launch)
+    uses_folder = _uses(configuration, "dir")
     if uses_folder or configuration.launch.files or config.workload.pass_knobs == "spec":
         invocation.write_inputs(configuration, config, values)
     if as_json:

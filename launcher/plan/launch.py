@@ -12,7 +12,7 @@ from knobsweep.analysis.records import Launch
 from knobsweep.base.errors import UserError
 from knobsweep.launcher.config.grid import Point
 from knobsweep.launcher.config.schema import Config, Workload
-from knobsweep.launcher.markers import env_marker, fill
+from knobsweep.launcher.markers import env_marker, fill, has_trial_marker
 from knobsweep.launcher.plan.knobs import Delivery, as_text, deliver
 from knobsweep.launcher.plan.templates import render_templates
 
@@ -70,7 +70,7 @@ def script_of(launch: Launch) -> str | None:
         if word in ("-m", "-c", "--module"):
             break
         if word.endswith((".py", ".sh")) and not word.startswith("-"):
-            return None if "<trial:" in word else word
+            return None if has_trial_marker(word) else word
     return None
 
 

@@ -9,7 +9,7 @@ import msgspec
 from knobsweep.analysis.records import Configuration, Plan
 from knobsweep.base.errors import UserError
 from knobsweep.launcher.config.schema import Config
-from knobsweep.launcher.markers import env_marker, env_names, map_text
+from knobsweep.launcher.markers import env_marker, env_names, has_trial_marker, map_text
 
 _SECRET_NAME = re.compile(
     r"SECRET|PASSW|PASSPHRASE|CREDENTIAL|APIKEY|(^|_)(TOKEN|KEY|PASS|AUTH|PAT|COOKIE)(_ID)?$", re.I
@@ -79,7 +79,7 @@ def require_secrets(plan: Plan) -> None:
 
 
 def _is_secret(name: str, value: str) -> bool:
-    if "<trial:" in value:
+    if has_trial_marker(value):
         return False
     has_secret_name = _SECRET_NAME.search(name) and not _SMALL_NUMBER.fullmatch(value)
     return bool(has_secret_name or _PASSWORD_IN_URL.search(value))

@@ -9,6 +9,7 @@ from knobsweep.analysis.records import Configuration, Round
 from knobsweep.analysis.store import read_trial
 from knobsweep.analysis.summary import Summary
 from knobsweep.launcher.config.schema import typed_config
+from knobsweep.launcher.markers import has_trial_marker
 from knobsweep.launcher.run.attempt import Run, record_without_running, run_attempt
 from knobsweep.launcher.run.batch import UNFINISHED, Batch, Task
 from knobsweep.launcher.run.locks import machine_lock_paths, try_locks
@@ -46,7 +47,7 @@ def forget_out_of_memory(sweep_dir: Path) -> None:
 
 def shares_a_log_file(configuration: Configuration) -> bool:
     file = configuration.log.file
-    return file is not None and "<trial:dir>" not in file + configuration.launch.cwd
+    return file is not None and not has_trial_marker(file + configuration.launch.cwd, "dir")
 
 
 def _run_task(run: Run, site: Site, round_: Round, task: Task) -> None:
@@ -68,8 +69,6 @@ def _run_task(run: Run, site: Site, round_: Round, task: Task) -> None:
     with _turn_at_the_log_file(run, configuration):
         while not run.stop.is_set():
             result = run_attempt(run, site, configuration, round_, number)
-            if site.interruption():
-                run.stop.set()
             if result.summary.status == "oom" and not result.transient:
                 out_of_memory.write_text(f"round {round_.number}")
             if not result.transient or number - first >= typed_config(configuration.config).retries:

@@ -50,7 +50,10 @@ class Allocation(Site):
         return replace(placed, command=[*srun, "sh", "-c", _RANK_PRELUDE, "sh", *placed.command])
 
     def interruption(self) -> Intervention | None:
-        """Asked after each trial, because a trainer may answer SIGTERM with exit code 0."""
+        """Asked after each trial, because a trainer may answer SIGTERM with exit code 0.
+
+        An interruption also stops the rest of the batch.
+        """
         # By ARRAY_INDEX: the last element's own id stands for its whole array.
         ending = self._notice() or ending_of(job_fields(self.job_id or ""))
         if ending is None and not self.stop.is_set():
