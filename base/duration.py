@@ -39,3 +39,8 @@ def time_text(seconds: float) -> str:
         return "{}m{:02d}s".format(*divmod(round(seconds), 60))
     hours, minutes = divmod(round(seconds / 60), 60)
     return f"{hours}h{minutes:02d}m" if hours < 100 else f"{seconds / 3600:,.0f}h"
+
+
+def seconds_text(seconds: float) -> str:
+    """Write 300, not 300.0: trainers call int() on it."""
+    return str(int(seconds)) if seconds == int(seconds) else str(seconds)

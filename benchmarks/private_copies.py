@@ -17,7 +17,7 @@ from pathlib import Path
 from knobsweep.base.sweep.records import Configuration, Launch, Plan, now
 from knobsweep.launcher.project import workspace
 from knobsweep.launcher.schedule.folder import begin_sweep
-from knobsweep.launcher.trial.halting import close_sweep
+from knobsweep.launcher.trial.upkeep.halting import close_sweep
 
 SOURCE = Path(workspace.__file__).read_text()
 TRIALS = 20

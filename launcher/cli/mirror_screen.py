@@ -9,9 +9,9 @@ from typing_extensions import Self
 from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.store import Trial, read_sweep
 from knobsweep.launcher.cli import running
-from knobsweep.launcher.cli.display import Display
+from knobsweep.launcher.cli.progress.display import Display
 from knobsweep.launcher.schedule.loop import SweepResult, SweepState
-from knobsweep.launcher.trial.follower import Follower
+from knobsweep.launcher.trial.progress.follower import Follower
 
 
 class MirrorScreen(contextlib.ExitStack):

@@ -15,8 +15,8 @@ from knobsweep.base.sweep.records import Configuration, Plan
 from knobsweep.base.sweep.status import UNFINISHED
 from knobsweep.base.sweep.store import StoredSweep
 from knobsweep.base.user_path import user_path
-from knobsweep.launcher.cli.display import Display
-from knobsweep.launcher.cli.production_text import production_outcome
+from knobsweep.launcher.cli.progress.display import Display
+from knobsweep.launcher.cli.text.production import production_outcome
 from knobsweep.launcher.executors.router import count_slots, require_executors
 from knobsweep.launcher.plan.secrets import require_secrets
 from knobsweep.launcher.project.changes import changed_code_warnings, require_same_data
@@ -24,9 +24,9 @@ from knobsweep.launcher.schedule.driver import Driver, sole_driver
 from knobsweep.launcher.schedule.folder import begin_sweep, claim_folder
 from knobsweep.launcher.schedule.loop import SweepResult
 from knobsweep.launcher.search import require_enough_budget
-from knobsweep.launcher.trial.disk_cap import dropped_text
-from knobsweep.launcher.trial.halting import why_halted
-from knobsweep.launcher.trial.matrix import save_matrix
+from knobsweep.launcher.trial.upkeep.disk_cap import dropped_text
+from knobsweep.launcher.trial.upkeep.halting import why_halted
+from knobsweep.launcher.trial.upkeep.matrix import save_matrix
 
 
 @dataclass(frozen=True)

@@ -16,7 +16,7 @@ from knobsweep.base.wording import counted, listed, printable
 from knobsweep.launcher.remote.agent import messages
 from knobsweep.launcher.remote.mirroring import pull_written
 from knobsweep.launcher.remote.session import Session
-from knobsweep.launcher.trial.invocation import SPEC_FILE
+from knobsweep.launcher.trial.starting.invocation import SPEC_FILE
 
 _IMPORT_FAILURE = re.compile(r"\b(ModuleNotFound|Import)Error\b")
 _MAX_PLACES = 4

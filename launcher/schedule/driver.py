@@ -21,9 +21,9 @@ from knobsweep.launcher.project.copies.slots import remove_copies
 from knobsweep.launcher.schedule.loop import SweepResult, run_sweep
 from knobsweep.launcher.search import search_for
 from knobsweep.launcher.search.interface import Search
-from knobsweep.launcher.trial.halting import close_sweep, why_halted
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.listener import Listener
 from knobsweep.launcher.trial.site import RunContext
+from knobsweep.launcher.trial.upkeep.halting import close_sweep, why_halted
 
 
 @dataclass(frozen=True)

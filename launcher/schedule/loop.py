@@ -8,9 +8,9 @@ from knobsweep.base.sweep.summary import Summary
 from knobsweep.launcher.executors.interface import Executor
 from knobsweep.launcher.search.interface import Search, Step
 from knobsweep.launcher.trial.batch import Batch, Task, missing_batches, trial_keys
-from knobsweep.launcher.trial.halting import halt
 from knobsweep.launcher.trial.retries import returns_to_search
 from knobsweep.launcher.trial.site import RunContext
+from knobsweep.launcher.trial.upkeep.halting import halt
 from knobsweep.launcher.trial.worker import skip_batch
 
 # ended: nothing is left that could run. detached: its batches run on without a driver.

@@ -21,21 +21,16 @@ from knobsweep.launcher.host.buffering import line_buffered, live_bar_variables,
 from knobsweep.launcher.host.keeping.messages import Order
 from knobsweep.launcher.project import workspace
 from knobsweep.launcher.project.copies.linked import change_text
-from knobsweep.launcher.trial import (
-    halting,
-    heartbeat,
-    invocation,
-    outcome,
-    probing,
-    provenance,
-    scoring,
-)
+from knobsweep.launcher.trial import outcome, scoring
+from knobsweep.launcher.trial.progress import heartbeat
+from knobsweep.launcher.trial.reading.tail import FoundFile, Tail, TrainersFile
 from knobsweep.launcher.trial.site import RunContext, Site
+from knobsweep.launcher.trial.starting import invocation, probing, provenance
+from knobsweep.launcher.trial.starting.trackers import with_local_trackers
 from knobsweep.launcher.trial.stopping import latest_end_s, stop_rules
 from knobsweep.launcher.trial.stopping.observer import Observer
 from knobsweep.launcher.trial.supervisor import Supervisor
-from knobsweep.launcher.trial.tail import FoundFile, Tail, TrainersFile
-from knobsweep.launcher.trial.trackers import with_local_trackers
+from knobsweep.launcher.trial.upkeep import halting
 
 
 def run_attempt(

@@ -16,10 +16,10 @@ from knobsweep.base.sweep.summary import Summary
 from knobsweep.base.wording import listed
 from knobsweep.launcher.host.usage import steady_power_w
 from knobsweep.launcher.project.workspace import Traces
-from knobsweep.launcher.trial import probing
+from knobsweep.launcher.trial.reading.tail import Tail, TrainersFile
 from knobsweep.launcher.trial.site import Site
+from knobsweep.launcher.trial.starting import probing
 from knobsweep.launcher.trial.supervisor import ProcessEnd
-from knobsweep.launcher.trial.tail import Tail, TrainersFile
 
 # Faults of the machine or the network, which say nothing about the configuration.
 _TRANSIENT = re.compile(

@@ -16,11 +16,11 @@ from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.sweep.summary import LogOptions, direction_of
 from knobsweep.launcher.host.keeping.messages import Order
 from knobsweep.launcher.project.workspace import Workspace
-from knobsweep.launcher.trial.invocation import invocation_of
+from knobsweep.launcher.trial.reading.tail import Tail
 from knobsweep.launcher.trial.site import RunContext, Site
+from knobsweep.launcher.trial.starting.invocation import invocation_of
 from knobsweep.launcher.trial.stopping.observer import Observer
 from knobsweep.launcher.trial.supervisor import ProcessEnd, Supervisor
-from knobsweep.launcher.trial.tail import Tail
 
 _NUMBER = r"[-+]?(?:(?:\d+\.?\d*|\.\d+)(?:e[-+]?\d+)?|nan|inf)(?![\w/:.])"
 _PAIR = re.compile(rf"""(?i)\b([a-z][\w/@.-]*)["']?(?:\s*[=:]\s*["']?| +)({_NUMBER})""")

@@ -10,8 +10,8 @@ from knobsweep.launcher.host.devices import Slot
 from knobsweep.launcher.host.guardian import Guardian
 from knobsweep.launcher.host.rank_launchers import kept_in_place
 from knobsweep.launcher.host.stop import Stop
-from knobsweep.launcher.trial.invocation import Invocation
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.listener import Listener
+from knobsweep.launcher.trial.starting.invocation import Invocation
 
 
 @dataclass(frozen=True)

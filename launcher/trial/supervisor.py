@@ -17,10 +17,10 @@ from knobsweep.launcher.host.keeping.keeper import GRACE_S, ORPHAN_GRACE_S
 from knobsweep.launcher.host.keeping.messages import Ending, LeftRunning, Order, State
 from knobsweep.launcher.host.process_tree import ProcessTree
 from knobsweep.launcher.host.usage import UsageSampler
+from knobsweep.launcher.trial.reading.tail import Tail
 from knobsweep.launcher.trial.site import RunContext, Site
 from knobsweep.launcher.trial.stopping.observer import LONGEST_LOOK_S, Observer
 from knobsweep.launcher.trial.stopping.rules import Observation, StopRule
-from knobsweep.launcher.trial.tail import Tail
 
 _SAMPLE_S = 2.0
 _EAGER_S = 3.0

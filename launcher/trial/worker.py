@@ -12,10 +12,10 @@ from knobsweep.base.sweep.store import Trial, write_record
 from knobsweep.base.sweep.summary import Summary
 from knobsweep.launcher.host.locks import describe_holders, machine_lock_paths, try_locks
 from knobsweep.launcher.trial.batch import Batch, Task
-from knobsweep.launcher.trial.disk_cap import keep_within_cap
-from knobsweep.launcher.trial.halting import halt_if_all_fail_alike, why_halted
 from knobsweep.launcher.trial.retries import repeats_at_once
 from knobsweep.launcher.trial.site import RunContext
+from knobsweep.launcher.trial.upkeep.disk_cap import keep_within_cap
+from knobsweep.launcher.trial.upkeep.halting import halt_if_all_fail_alike, why_halted
 
 # Makes one attempt in the given folder: writes its start record, and returns its result.
 Attempt = Callable[[Configuration, Round, Path], Result]

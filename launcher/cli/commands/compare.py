@@ -17,14 +17,15 @@ from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.records import Plan
 from knobsweep.base.sweep.rules import ObjectiveName
-from knobsweep.launcher.cli import running, starter
+from knobsweep.launcher.cli import running
 from knobsweep.launcher.cli.command_line import command_words
 from knobsweep.launcher.cli.commands.sweep import config_dir
-from knobsweep.launcher.cli.decision import EXIT_CODES, decision_of, decision_text
-from knobsweep.launcher.cli.display import Display
-from knobsweep.launcher.cli.dry_run import print_dry_run
-from knobsweep.launcher.cli.options import Script
 from knobsweep.launcher.cli.planning import plan_here
+from knobsweep.launcher.cli.progress.display import Display
+from knobsweep.launcher.cli.starter import files as starter
+from knobsweep.launcher.cli.starter.script import Script
+from knobsweep.launcher.cli.text.decision import EXIT_CODES, decision_of, decision_text
+from knobsweep.launcher.cli.text.dry_run import print_dry_run
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.destination import destination_of
 from knobsweep.launcher.compose.grid import Grid
@@ -37,9 +38,9 @@ from knobsweep.launcher.schedule.incumbent import race_incumbent
 from knobsweep.launcher.schedule.loop import SweepResult
 from knobsweep.launcher.search import require_enough_budget
 from knobsweep.launcher.search.reuse import with_stored_seeds
-from knobsweep.launcher.trial.disk_cap import keep_all_within_cap
-from knobsweep.launcher.trial.halting import why_halted
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.listener import Listener
+from knobsweep.launcher.trial.upkeep.disk_cap import keep_all_within_cap
+from knobsweep.launcher.trial.upkeep.halting import why_halted
 
 _RACES = Path("multirun/compare")
 _EDIT = "edit"

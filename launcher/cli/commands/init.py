@@ -17,13 +17,14 @@ from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.sweep.store import Trial
 from knobsweep.base.user_path import user_path
 from knobsweep.base.wording import listed
-from knobsweep.launcher.cli import running, starter
+from knobsweep.launcher.cli import running
 from knobsweep.launcher.cli.command_line import command_words, relative_to
-from knobsweep.launcher.cli.display import Display
-from knobsweep.launcher.cli.options import Script
 from knobsweep.launcher.cli.planning import plan_here
-from knobsweep.launcher.cli.readiness import fixed_seed, lacks
-from knobsweep.launcher.cli.summary_text import summary_text
+from knobsweep.launcher.cli.progress.display import Display
+from knobsweep.launcher.cli.starter import files as starter
+from knobsweep.launcher.cli.starter.readiness import fixed_seed, lacks
+from knobsweep.launcher.cli.starter.script import Script
+from knobsweep.launcher.cli.text.summary import summary_text
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid
 from knobsweep.launcher.compose.secrets import Secrets

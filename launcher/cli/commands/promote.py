@@ -11,6 +11,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knobsweep.analysis.report import build_report
+from knobsweep.base.duration import seconds_text
 from knobsweep.base.errors import UserError, suggest
 from knobsweep.base.sweep.location.client import FOR_CLIENT
 from knobsweep.base.sweep.paths import PROMOTED_DIR
@@ -35,7 +36,7 @@ from knobsweep.launcher.plan.secrets import require_secrets
 from knobsweep.launcher.project.backup import back_up, files_at_risk
 from knobsweep.launcher.project.changes import changed_code_warnings
 from knobsweep.launcher.project.workspace import in_lasting_copy
-from knobsweep.launcher.trial import invocation, probing
+from knobsweep.launcher.trial.starting import invocation, probing
 
 
 def main(argv: list[str]) -> int:
@@ -169,7 +170,7 @@ def _print_run(sweep: StoredSweep, configuration: Configuration, as_json: bool) 
         print(json.dumps(run | {"overrides": configuration.overrides}))
         return
     is_timed = "KNOBSWEEP_TIME_BUDGET_S" in env or uses_trial_value(configuration, "time_budget_s")
-    length = f" for {invocation.seconds_text(configuration.budget_s)} s" * is_timed
+    length = f" for {seconds_text(configuration.budget_s)} s" * is_timed
     if production.steps:
         length += f", {counted(production.steps, 'step')}"
     where = "here" if configuration.hardware == "auto" else f"on {configuration.hardware}"

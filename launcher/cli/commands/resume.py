@@ -26,7 +26,7 @@ from knobsweep.launcher.project.freezing import thaw
 from knobsweep.launcher.schedule.activity import wants_more_rounds
 from knobsweep.launcher.search.grid import free_numbers, trial_counts
 from knobsweep.launcher.trial.batch import missing_batches
-from knobsweep.launcher.trial.halting import has_only_failed, why_halted
+from knobsweep.launcher.trial.upkeep.halting import has_only_failed, why_halted
 from knobsweep.launcher.trial.worker import forget_out_of_memory
 
 

@@ -10,9 +10,9 @@ from typing import Any
 from knobsweep.base.sweep.store import StoredSweep, Trial, read_sweep
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.cli.hosting import activity_where_it_runs
-from knobsweep.launcher.cli.live_table import describe_progress
+from knobsweep.launcher.cli.progress.live_table import describe_progress
 from knobsweep.launcher.schedule.activity import Activity, has_work_left
-from knobsweep.launcher.trial.heartbeat import read_progress
+from knobsweep.launcher.trial.progress.heartbeat import read_progress
 
 
 def main(argv: list[str]) -> int:

@@ -14,7 +14,7 @@ from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.sweep.summary import LogOptions
 from knobsweep.base.typed import convert
 from knobsweep.launcher.cli.flags import add_log_flags, given_keys
-from knobsweep.launcher.cli.summary_text import summary_text
+from knobsweep.launcher.cli.text.summary import summary_text
 
 _BAD_USAGE = 2
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from knobsweep import __version__
 from knobsweep.base.sweep.location.client import FOR_CLIENT, stored_client
 from knobsweep.base.user_path import user_path
-from knobsweep.launcher.cli.help import help_text
+from knobsweep.launcher.cli.text.help import help_text
 
 
 def main(argv: list[str]) -> int:
@@ -40,10 +40,10 @@ def run(arguments: argparse.Namespace, argv: list[str]) -> int:
             inspection.ask_hydra(composer, arguments.info, arguments.overrides)
         return 0
 
-    from knobsweep.launcher.cli.dry_run import print_dry_run
     from knobsweep.launcher.cli.hosting import sweep_on_host
     from knobsweep.launcher.cli.planning import plan_here
     from knobsweep.launcher.cli.running import Options, exit_code, start_sweep
+    from knobsweep.launcher.cli.text.dry_run import print_dry_run
 
     client = arguments.for_client and stored_client(arguments.for_client)
     argv = argv[:-1] if client else argv

@@ -18,9 +18,9 @@ from knobsweep.base.user_path import user_path
 from knobsweep.launcher.cli import running
 from knobsweep.launcher.cli.command_line import command_words, relative_to
 from knobsweep.launcher.cli.hosting import sweep_on_host
-from knobsweep.launcher.cli.options import Script
 from knobsweep.launcher.cli.planning import plan_here
-from knobsweep.launcher.cli.starter import as_own_text
+from knobsweep.launcher.cli.starter.files import as_own_text
+from knobsweep.launcher.cli.starter.script import Script
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid
 from knobsweep.launcher.compose.overrides import key_of, quote

@@ -20,8 +20,8 @@ from knobsweep.launcher.executors.slurm.client.queue import Queue, missing_comma
 from knobsweep.launcher.executors.slurm.client.request import ATTACH_INSTEAD
 from knobsweep.launcher.executors.slurm.endings import CANCELLED, PREEMPTED, ending_in
 from knobsweep.launcher.executors.slurm.ledger import OUTDATED_JOBS, job_output, read_ledger
-from knobsweep.launcher.trial.matrix import save_matrix
 from knobsweep.launcher.trial.retries import has_retries_left
+from knobsweep.launcher.trial.upkeep.matrix import save_matrix
 
 _SQUEUE_PAUSES_S = (5, 25, 60, 90)
 

@@ -29,7 +29,7 @@ from knobsweep.launcher.executors.slurm.undone import (
 )
 from knobsweep.launcher.host.guardian import Guardian
 from knobsweep.launcher.trial.batch import Batch, missing_batches
-from knobsweep.launcher.trial.follower import Follower
+from knobsweep.launcher.trial.progress.follower import Follower
 from knobsweep.launcher.trial.retries import has_retries_left
 from knobsweep.launcher.trial.site import RunContext
 

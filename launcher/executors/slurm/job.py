@@ -23,10 +23,10 @@ from knobsweep.launcher.host.guardian import Guardian
 from knobsweep.launcher.host.stop import Stop
 from knobsweep.launcher.trial.attempt import run_attempt
 from knobsweep.launcher.trial.batch import Batch, Task
-from knobsweep.launcher.trial.halting import close_if_unattended
-from knobsweep.launcher.trial.invocation import Invocation
-from knobsweep.launcher.trial.listener import BenchLines
+from knobsweep.launcher.trial.progress.listener import BenchLines
 from knobsweep.launcher.trial.site import RunContext, Site
+from knobsweep.launcher.trial.starting.invocation import Invocation
+from knobsweep.launcher.trial.upkeep.halting import close_if_unattended
 from knobsweep.launcher.trial.worker import run_batch, skip_batch
 
 # Gives each task the variables that torch.distributed and torchrun look for.

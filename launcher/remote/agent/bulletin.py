@@ -9,7 +9,7 @@ import msgspec
 from knobsweep.base.atomic import write_atomic
 from knobsweep.launcher.remote.agent.messages import BULLETIN_FILE, Bulletin
 from knobsweep.launcher.schedule.loop import SweepState
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.listener import Listener
 
 
 class BulletinBoard(Listener):

@@ -7,8 +7,8 @@ from knobsweep.analysis.summary import LIVE_STEPS, Progress, Reading, progress_o
 from knobsweep.analysis.sweeps.attempts import as_output
 from knobsweep.base.sweep.summary import LogOptions
 from knobsweep.launcher.host.keeping.messages import State
+from knobsweep.launcher.trial.reading.tail import RECORDS_OF_A_USEFUL_OUTPUT, Tail
 from knobsweep.launcher.trial.stopping.rules import Observation
-from knobsweep.launcher.trial.tail import RECORDS_OF_A_USEFUL_OUTPUT, Tail
 
 # The longest time between two looks, while the driver runs.
 LONGEST_LOOK_S = 1.0

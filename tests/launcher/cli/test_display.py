@@ -10,7 +10,7 @@ from support.cli import SCRIPTED
 from support.sweeps import failed, sweep
 
 from knobsweep.analysis.summary import Progress
-from knobsweep.launcher.cli.live_table import LiveTable, RunningTrial
+from knobsweep.launcher.cli.progress.live_table import LiveTable, RunningTrial
 
 SLOW = (*SCRIPTED, "workload.env.STEP_S=0.04")
 PAIR = ("-m", *SCRIPTED, "+workload.env.RATE=100,200", "repeats=2", "hydra.sweep.dir=out")

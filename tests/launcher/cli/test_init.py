@@ -4,7 +4,7 @@ import subprocess
 
 import pytest
 
-from knobsweep.launcher.cli.options import Script
+from knobsweep.launcher.cli.starter.script import Script
 
 
 def test_init_can_be_repeated_after_a_typo_and_knows_a_bare_flag(project):

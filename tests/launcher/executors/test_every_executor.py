@@ -13,7 +13,7 @@ from knobsweep.launcher.executors.router import Router, jobs_of
 from knobsweep.launcher.executors.simulated import SimulatedExecutor
 from knobsweep.launcher.host.guardian import Guardian
 from knobsweep.launcher.trial.batch import missing_batches
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.listener import Listener
 from knobsweep.launcher.trial.site import RunContext
 
 

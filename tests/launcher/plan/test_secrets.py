@@ -10,7 +10,7 @@ from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid
 from knobsweep.launcher.plan.builder import freeze_choices
 from knobsweep.launcher.plan.configuration import Freezer
-from knobsweep.launcher.trial.invocation import Invocation
+from knobsweep.launcher.trial.starting.invocation import Invocation
 
 
 @pytest.fixture(autouse=True)

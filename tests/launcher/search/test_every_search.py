@@ -21,9 +21,9 @@ from knobsweep.base.sweep.store import read_sweep
 from knobsweep.launcher.search import search_for
 from knobsweep.launcher.search.interface import Step
 from knobsweep.launcher.search.within_budget import WithinBudget
-from knobsweep.launcher.trial.halting import why_halted
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.listener import Listener
 from knobsweep.launcher.trial.site import RunContext
+from knobsweep.launcher.trial.upkeep.halting import why_halted
 
 RATES = [100, 90, "oom", 130, 101]
 GRIDS = {

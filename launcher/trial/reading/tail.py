@@ -13,7 +13,7 @@ from knobsweep.base.atomic import move_aside
 from knobsweep.base.sweep.paths import LOG_COPY_STEM
 from knobsweep.base.sweep.summary import LogOptions
 from knobsweep.base.user_path import user_path
-from knobsweep.launcher.trial.line_times import LineTimes
+from knobsweep.launcher.trial.reading.line_times import LineTimes
 
 # Bounds the time between two looks at the clock, however fast a trainer prints.
 _BYTES_PER_POLL = 2 * 2**20

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import TextIO
 
 from knobsweep.analysis.summary import Progress, benchmark_line
+from knobsweep.base.duration import seconds_text
 from knobsweep.base.sweep.paths import LOG_FILE
 from knobsweep.base.sweep.records import Configuration, Result
 from knobsweep.base.sweep.store import StoredSweep, TrialKey
-from knobsweep.launcher.trial.invocation import seconds_text
 
 
 class Listener:

@@ -12,9 +12,9 @@ from knobsweep.analysis.summary import Progress
 from knobsweep.base.sweep.paths import LOG_FILE
 from knobsweep.base.sweep.records import Configuration, Result
 from knobsweep.base.sweep.store import StoredSweep, TrialKey, read_sweep
-from knobsweep.launcher.cli.footer import Draw, footer
-from knobsweep.launcher.cli.live_table import LiveTable, RunningTrial
-from knobsweep.launcher.trial.listener import BenchLines
+from knobsweep.launcher.cli.progress.footer import Draw, footer
+from knobsweep.launcher.cli.progress.live_table import LiveTable, RunningTrial
+from knobsweep.launcher.trial.progress.listener import BenchLines
 
 _FIRST_LINE_AFTER_S = 2.0
 _LONGEST_PAUSE_S = 30.0

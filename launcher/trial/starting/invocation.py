@@ -9,6 +9,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from knobsweep.base.duration import seconds_text
 from knobsweep.base.protocol import SPEC_VARIABLE
 from knobsweep.base.sweep.markers import fill, map_text, secret_names
 from knobsweep.base.sweep.paths import STAGES_FILE, WORK_DIR
@@ -75,11 +76,6 @@ def trial_values(
         "seed": str(seed),
         "time_budget_s": seconds_text(configuration.budget_s),
     }
-
-
-def seconds_text(seconds: float) -> str:
-    """Write 300, not 300.0: trainers call int() on it."""
-    return str(int(seconds)) if seconds == int(seconds) else str(seconds)
 
 
 def rendezvous_values(is_multi_node: bool) -> dict[str, str]:

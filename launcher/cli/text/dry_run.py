@@ -4,15 +4,15 @@ import heapq
 import json
 from datetime import timedelta
 
-from knobsweep.base.duration import duration_text
+from knobsweep.base.duration import duration_text, seconds_text
 from knobsweep.base.sweep.markers import fill
 from knobsweep.base.sweep.records import Configuration, Plan, Round
 from knobsweep.base.wording import counted, printable
 from knobsweep.launcher.executors.router import known_slots
 from knobsweep.launcher.plan.builder import Proposal
 from knobsweep.launcher.search import outline_of, require_enough_budget
-from knobsweep.launcher.trial.invocation import Invocation, seconds_text
-from knobsweep.launcher.trial.probing import with_knobs
+from knobsweep.launcher.trial.starting.invocation import Invocation
+from knobsweep.launcher.trial.starting.probing import with_knobs
 
 # A larger sweep is shown in part, so that it fits on one screen.
 _MAX_LISTED, _LISTED_OF_MANY = 8, 2

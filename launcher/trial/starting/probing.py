@@ -13,7 +13,7 @@ from knobsweep.base.sweep.probe import TORCH_KNOBS, given
 from knobsweep.base.sweep.records import Configuration
 from knobsweep.base.sweep.summary import Summary
 from knobsweep.launcher import probe
-from knobsweep.launcher.trial.invocation import Invocation
+from knobsweep.launcher.trial.starting.invocation import Invocation
 
 STARTUP_DIR = str(Path(probe.__file__).resolve().with_name("startup"))
 

@@ -5,8 +5,8 @@ from pathlib import Path
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.records import Result, Start
 from knobsweep.base.sweep.store import Trial, read_record
-from knobsweep.launcher.trial.heartbeat import read_progress
-from knobsweep.launcher.trial.listener import Listener
+from knobsweep.launcher.trial.progress.heartbeat import read_progress
+from knobsweep.launcher.trial.progress.listener import Listener
 
 
 class Follower:

@@ -1,0 +1,1 @@
+"""Reads a user's trainer, and writes a first config for it."""

@@ -1,0 +1,1 @@
+"""What the commands print once they have their answer."""

@@ -1,0 +1,1 @@
+"""Tells a user, or another machine, how trials are getting on."""

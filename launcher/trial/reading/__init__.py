@@ -1,0 +1,1 @@
+"""Follows the files that a running trainer writes."""

@@ -1,0 +1,1 @@
+"""What a trainer is started with: its command, its variables and the probe."""
