@@ -7,6 +7,8 @@ import sys
 from pathlib import Path
 from typing import NamedTuple
 
+import pytest
+
 from knobsweep.analysis.sources.events import Events
 from knobsweep.analysis.sources.probe import read_probe
 from knobsweep.launcher import probe
@@ -21,6 +23,14 @@ class Run(NamedTuple):
     # What the trainer counted by itself.
     truth: dict
     events: Events
+
+
+class Runs(dict):
+    def __getitem__(self, name):
+        run = super().__getitem__(name)
+        if "skip" in run.truth:
+            pytest.skip(run.truth["skip"])
+        return run
 
 
 def run_python(folder, *arguments, is_probed=True, python_path=(), **variables):
@@ -38,10 +48,5 @@ def run_python(folder, *arguments, is_probed=True, python_path=(), **variables):
 def run_scenarios(folder, names, is_probed=True, **orders):
     variables = {probe.ORDERS_VARIABLE: json.dumps(orders)}
     run_python(folder, SCENARIOS, *names, is_probed=is_probed, **variables)
-    return {
-        name: Run(
-            json.loads((folder / name / "truth.json").read_text()),
-            read_probe(folder / name / "probe"),
-        )
-        for name in names
-    }
+    truths = {name: json.loads((folder / name / "truth.json").read_text()) for name in names}
+    return Runs({name: Run(truths[name], read_probe(folder / name / "probe")) for name in names})

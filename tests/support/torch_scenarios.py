@@ -25,6 +25,13 @@ from torch.utils.checkpoint import checkpoint
 from torch.utils.data import DataLoader, TensorDataset
 
 TRUTH = {"samples": [], "tokens": [], "loss": []}
+# Scenarios that use what an older torch lacks.
+LEAST_TORCH = {
+    "scaled": "2.3",
+    "scaled_fused": "2.4",
+    "compiled_in_place": "2.2",
+    "convolutional": "2.4",
+}
 
 
 def note(samples=None, loss=None, tokens=None):
@@ -583,6 +590,10 @@ def run_in_child(name, folder):
     os.chdir(folder)
     if not name.startswith("unseeded"):
         torch.manual_seed(5)
+    if torch.__version__ < LEAST_TORCH.get(name, "2.0"):
+        TRUTH["skip"] = f"{name} needs torch {LEAST_TORCH[name]}"
+        save_truth()
+        os._exit(0)
     try:
         globals()[name.removeprefix("unseeded_")]()
     except SystemExit as stop:

@@ -16,6 +16,7 @@ from typing import Any
 import torch
 from torch import nn
 
+TORCH_VERSION = tuple(map(int, torch.__version__.split(".")[:2]))
 # The names that configs give to a model's shape.
 _SHAPE = {
     "layers": ("num_hidden_layers", "n_layer", "n_layers", "num_layers"),
@@ -85,9 +86,7 @@ def of_device(device: torch.device) -> dict[str, object]:
         }
     properties, matmul = torch.cuda.get_device_properties(device), torch.backends.cuda.matmul
     # From torch 2.9 on, reading the older flag raises once the newer one has been set.
-    is_on = (
-        matmul.fp32_precision == "tf32" if hasattr(matmul, "fp32_precision") else matmul.allow_tf32
-    )
+    is_on = matmul.fp32_precision == "tf32" if TORCH_VERSION >= (2, 9) else matmul.allow_tf32
     return {
         "device": "cuda",
         # Before torch 2.5 it has none.

@@ -19,7 +19,7 @@ from torch import nn
 from torch.utils import _pytree
 from torch.utils.data import DataLoader, IterableDataset
 
-from .facts import has_glibc
+from .facts import TORCH_VERSION, has_glibc
 
 _NEEDS_CUDA = "it matters only on a CUDA device"
 # From glibc's malloc.h.
@@ -116,7 +116,9 @@ class PinMemory(LoaderKnob):
 class FusedOptimizer(Knob):
     def at_import(self) -> None:
         for kind in (torch.optim.Adam, torch.optim.AdamW, torch.optim.SGD):
-            if "fused" in inspect.signature(kind.__init__).parameters:
+            # Before torch 2.4, it raises for weights on a CPU.
+            has_kernel = TORCH_VERSION >= (2, 4) or torch.cuda.device_count()
+            if has_kernel and "fused" in inspect.signature(kind.__init__).parameters:
                 self._force(kind)
 
     def _force(self, kind: Any) -> None:
@@ -133,7 +135,7 @@ class FusedOptimizer(Knob):
     def objection(self, seen: Seen) -> str | None:
         if seen.facts["fused_optimizer"] == self.value:
             return None
-        return f"its optimizer is {seen.facts['optimizer']}, which is not a fused Adam or SGD"
+        return f"this torch has no fused {seen.facts['optimizer']} for its device"
 
 
 class AnomalyDetection(Knob):

@@ -19,6 +19,7 @@ from torch.utils.data import dataloader
 
 from ..imports import ImportWatcher
 from ..journal import Journal
+from .facts import TORCH_VERSION
 from .knobs import Autocast, make_knobs
 from .orders import Orders
 from .survey import Survey
@@ -66,9 +67,7 @@ def install(journal: Journal, imports: ImportWatcher) -> None:
     imports.after("safetensors.torch", _watch_safetensors)
 
     _watch_modules(survey)
-    begin_backward = (
-        _watch_again if torch.__version__.startswith(("2.0.", "2.1.")) else Tap.begin_backward
-    )
+    begin_backward = _watch_again if TORCH_VERSION < (2, 2) else Tap.begin_backward
     _watch(torch.autograd, "backward", begin_backward, Tap.end_backward)
     _watch(torch.nn.Module, "zero_grad", Tap.begin_clearing, Tap.end_update)
     _watch(torch, "save", Tap.begin_saving, Tap.end_phase)

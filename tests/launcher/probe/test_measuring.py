@@ -72,7 +72,9 @@ def test_counts_are_exact_or_unknown(runs, name):
     truth, events = runs[name]
     assert "error" not in truth, truth["error"]
     assert events.steps.count == len(truth[L])
-    assert set(figures(events)) == set(COUNTED[name])
+    # An older Dynamo leaves the model's call in sight, so that its samples are counted too.
+    optional = {S} if name == "compiled_function" else set()
+    assert set(figures(events)) - optional == set(COUNTED[name])
     for quantity, values in figures(events).items():
         assert values == pytest.approx(truth[quantity], rel=1e-5)
 
@@ -156,11 +158,11 @@ def test_the_facts_say_what_ran(runs):
     facts = runs["workers"].events.facts
     assert {name: facts[f"probe.{name}"] for name in expected} == expected
     assert runs["autocast_inside"].events.facts["probe.autocast"] == "bfloat16"
+    assert runs["accumulation_divided"].events.facts["probe.batches_per_step"] == 3
+    assert runs["plain"].events.memory.peak_mib > 50
     # Its batches have one shape, so no graph is compiled after the facts are noted.
     compiled = runs["compiled_in_place"]
     assert compiled.events.facts["probe.compiled_graphs"] == len(compiled.truth["graphs"]) > 0
-    assert runs["accumulation_divided"].events.facts["probe.batches_per_step"] == 3
-    assert runs["plain"].events.memory.peak_mib > 50
 
 
 def test_the_seed_and_the_first_weights_show_whether_a_trainer_was_seeded(runs):
