@@ -18,6 +18,8 @@ CONFIGURATIONS_DIR = "configurations"
 BUDGETS_DIR = "budgets"
 ROUNDS_DIR = "rounds"
 TRIALS_DIR = "trials"
+# A pattern for the folder of every attempt.
+ATTEMPTS = f"{TRIALS_DIR}/*/*"
 # The project as it was at the start, and the copies of it in which trials run.
 PROJECT_DIR = "project"
 SLOTS_DIR = "slots"

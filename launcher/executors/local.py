@@ -37,21 +37,6 @@ class _Work:
     rest: Batch
 
 
-class _BatchStop(Stop):
-    """Set with the sweep's stop, or for one batch alone."""
-
-    def __init__(self, sweep_stop: Stop) -> None:
-        super().__init__()
-        self._sweep_stop = sweep_stop
-
-    def is_set(self) -> bool:
-        return super().is_set() or self._sweep_stop.is_set()
-
-    @property
-    def is_alone(self) -> bool:
-        return super().is_set() and not self._sweep_stop.is_set()
-
-
 class LocalExecutor:
     def __init__(self, context: RunContext, guardian: Guardian) -> None:
         self._context = context
@@ -161,7 +146,7 @@ class LocalExecutor:
 
     def _run(self, batch: Batch, site: Site, locks: contextlib.ExitStack) -> list[Task]:
         """Run the batch until a stranger is seen on its GPU, and return the tasks that are left."""
-        stop = _BatchStop(self._context.stop)
+        stop = Stop(self._context.stop.is_set)
 
         def attempt(configuration: Configuration, round_: Round, directory: Path) -> Result:
             result = run_attempt(self._context, site, configuration, round_, directory)
@@ -171,7 +156,8 @@ class LocalExecutor:
 
         with locks:
             run_batch(replace(self._context, stop=stop), batch, attempt)
-        return batch.rest(self._context.sweep_dir).tasks if stop.is_alone else []
+        has_met_stranger = stop.is_set() and not self._context.stop.is_set()
+        return batch.rest(self._context.sweep_dir).tasks if has_met_stranger else []
 
     def _warn_of_too_few_cpus(self) -> None:
         taken = self._taken()

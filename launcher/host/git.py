@@ -24,4 +24,12 @@ def git_line(cwd: str, *arguments: str) -> str | None:
 
 def git_names(cwd: str, *arguments: str) -> list[str]:
     """The output of a command with `-z`, which is empty if the command fails."""
-    return [os.fsdecode(name) for name in (git(cwd, *arguments) or b"").split(b"\0") if name]
+    return names_in(git(cwd, *arguments))
+
+
+def names_in(listed: bytes | None) -> list[str]:
+    return [os.fsdecode(name) for name in (listed or b"").split(b"\0") if name]
+
+
+def commit_named(cwd: str, name: str) -> str | None:
+    return git_line(cwd, "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}")

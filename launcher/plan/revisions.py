@@ -8,7 +8,7 @@ import msgspec
 
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.records import Launch, Revision
-from knobsweep.launcher.host.git import git_line
+from knobsweep.launcher.host.git import commit_named, git_line
 from knobsweep.launcher.project.frozen.repository import require_own_build
 
 
@@ -31,9 +31,7 @@ def _resolve(cwd: str, name: str) -> Revision:
     repository = git_line(cwd, "rev-parse", "--show-toplevel")
     if repository is None:
         raise UserError(f"workload.revision needs a git repository, and {cwd} is not in one.")
-    asking = ("rev-parse", "--verify", "--end-of-options")
-    found = (git_line(cwd, *asking, f"{each}^{{commit}}") for each in (alias_ref(name), name))
-    commit = next(filter(None, found), None)
+    commit = commit_named(cwd, alias_ref(name)) or commit_named(cwd, name)
     if commit is None:
         raise UserError(f"{repository} has no revision '{name}'. Name a branch, tag or commit.")
     revision = Revision(repository=repository, commit=commit)

@@ -11,7 +11,7 @@ from pathlib import Path
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.location.mirror import MIRROR_LOCK_FILE
-from knobsweep.launcher.host.git import git, git_line
+from knobsweep.launcher.host.git import git, git_line, names_in
 from knobsweep.launcher.project.secret_files import is_secret_file
 
 ENVIRONMENT_SIGNS = frozenset({"pyvenv.cfg", "conda-meta"})
@@ -60,7 +60,7 @@ def travelling_files(root: Path) -> Travelling:
 def ignored_in(root: Path) -> list[str]:
     """List what git ignores and a trainer may miss: whole folders as such, and no tool's caches."""
     options = ("-z", "--others", "--ignored", "--exclude-standard", "--directory")
-    names = _names(_git_in(root, "ls-files", *options) or b"")
+    names = names_in(_git_in(root, "ls-files", *options))
     return [
         name
         for name in names
@@ -71,7 +71,7 @@ def ignored_in(root: Path) -> list[str]:
 def ignored_among(root: Path, names: Iterable[str]) -> set[str]:
     """Return those that git would ignore. They need not exist."""
     asked = b"\0".join(map(os.fsencode, names))
-    return set(_names(_git_in(root, "check-ignore", "-z", "--stdin", given=asked) or b""))
+    return set(names_in(_git_in(root, "check-ignore", "-z", "--stdin", given=asked)))
 
 
 def _files_under(root: Path) -> list[str]:
@@ -83,7 +83,7 @@ def _files_under(root: Path) -> list[str]:
     if listed is None:
         raise UserError("hardware.ssh needs git on this machine, to read .gitignore. Install it.")
     files = []
-    for name in sorted(set(_names(listed))):
+    for name in sorted(set(names_in(listed))):
         path = root / name
         if is_left_out(path.parent):
             continue
@@ -102,10 +102,6 @@ def _git_in(root: Path, *arguments: str, given: bytes = b"") -> bytes | None:
     with tempfile.TemporaryDirectory() as empty:
         git(empty, "init", "--bare")
         return git(str(root), f"--git-dir={empty}", "--work-tree=.", *arguments, given=given)
-
-
-def _names(listed: bytes) -> list[str]:
-    return [os.fsdecode(name) for name in listed.split(b"\0") if name]
 
 
 def _is_generated(folder: Path) -> bool:

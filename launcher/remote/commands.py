@@ -27,6 +27,7 @@ from knobsweep.base.sweep.space import Client
 from knobsweep.base.sweep.store import read_plan
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.remote.agent import messages
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.folder_command import FolderCommand
 from knobsweep.launcher.remote.following import Screen, Watch
 from knobsweep.launcher.remote.handover import hand_over, new_mirror
@@ -85,7 +86,7 @@ def run_on_host(line: FolderCommand, ssh: Ssh, screen: Screen) -> int:
     needs_torch |= line.name == "add" and any(map(_names_a_built_in, line.options))
     detach = line.has("--detach") and not all(each.resources.slurm for each in configurations)
     with open_session(ssh, needs_torch, screen.tell) as session:
-        standing = mirror and session.ask(messages.Inspect(mirror.name), messages.Standing)
+        standing = mirror and session.ask(Agent.inspect, mirror.name)
         is_there = bool(standing and (standing.activity or not configurations))
         if mirror and standing and is_there:
             if (standing.is_running and line.is_bare_resume) or not standing.activity:
@@ -126,8 +127,8 @@ def cancel_on_host(sweep_dir: Path, mirror: Mirror, tell: Tell) -> Cancellation:
     _require_known(mirror.ssh, sweep_dir)
     with open_session(mirror.ssh, False, tell) as session:
         cancellation = Cancellation()
-        if session.ask(messages.Inspect(mirror.name), messages.Standing).activity:
-            cancellation = session.ask(messages.Cancel(mirror.name), Cancellation)
+        if session.ask(Agent.inspect, mirror.name).activity:
+            cancellation = session.ask(Agent.cancel, mirror.name)
         _refresh(session, sweep_dir, mirror, tell)
         return cancellation
 

@@ -36,7 +36,7 @@ class Connection:
                 raise UserError(f"hardware.ssh needs {program} on this machine. Install it.")
         if ssh.config and not Path(ssh.config).exists():
             raise UserError(f"There is no {ssh.config}. Check hardware.ssh.config.")
-        self._ssh = ["ssh", *(["-F", ssh.config] if ssh.config else [])]
+        self._ssh = ssh.program
         self._socket_dir: str | None = None
         self._has_proxy = False
 
@@ -108,8 +108,8 @@ class Connection:
     def fetch_command(self, folder: str, names: Sequence[str], target: Path) -> str:
         """Return a command with which the user can copy these, from a folder of the host."""
         # Not rsync, whose versions quote a remote path differently.
-        ssh = ["ssh", *(["-F", self.ssh.config] if self.ssh.config else []), self.host]
-        there = shlex.join([*ssh, shlex.join(["tar", "-cSC", folder, "--", *names])])
+        tar = shlex.join(["tar", "-cSC", folder, "--", *names])
+        there = shlex.join([*self.ssh.program, self.host, tar])
         return f"{there} | tar -xC {shlex.quote(str(target))}"
 
     @property

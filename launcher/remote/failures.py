@@ -38,7 +38,7 @@ class NoRoomHere(UserError):
 def failure(ssh: Ssh, action: str, exit_code: int, stderr: str) -> UserError:
     """`action` is what was tried, such as "copy the project to"."""
     host = ssh.host or ""
-    by_hand = shlex.join(["ssh", *(["-F", ssh.config] if ssh.config else []), host])
+    by_hand = shlex.join([*ssh.program, host])
     lines = [line.strip() for line in stderr.splitlines() if line.strip()]
     causes = [line for line in lines if not _CONSEQUENCE.match(line)]
     last_line = causes[-1].rstrip(".") if causes else "the connection was closed"

@@ -14,6 +14,7 @@ from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.location.mirror import Mirror
 from knobsweep.launcher.host.stop import handling_stop_signals
 from knobsweep.launcher.remote.agent import messages
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.failures import DiskFull, NoRoomHere, Unreachable
 from knobsweep.launcher.remote.leaving import take_leave
 from knobsweep.launcher.remote.mirroring import pull, remove_mirror
@@ -63,10 +64,10 @@ class Watch:
 
     def start(self, command: messages.Command, detach: bool) -> int:
         """Start a command and follow it: to its end or, with `detach`, until its trials begin."""
-        request = messages.Start(self.mirror.name, command, str(self.sweep_dir.absolute()))
+        mirror_dir = str(self.sweep_dir.absolute())
         with self._answering_signals():
             try:
-                self.session.do(request)
+                self.session.ask(Agent.start, self.mirror.name, command, mirror_dir)
             except Unreachable:
                 pass  # It may have started. Following finds out.
             except UserError:
@@ -108,10 +109,10 @@ class Watch:
         copy_due, record_count = 0.0, 0
         while True:
             if self._ctrl_cs and not self._is_cancelled:
-                self.session.do(messages.Interrupt(self.mirror.name))
+                self.session.ask(Agent.interrupt, self.mirror.name)
                 self._is_cancelled = True
-            request = messages.Read(self.mirror.name, self._offset)
-            output, pause_s = self.session.ask(request, messages.Output), _READ_EVERY_S
+            output = self.session.ask(Agent.read, self.mirror.name, self._offset)
+            pause_s = _READ_EVERY_S
             has_news = output.notes or output.record_count != record_count or not output.is_running
             if has_news or detach or time.monotonic() >= copy_due:
                 began, record_count = time.monotonic(), output.record_count
@@ -133,7 +134,7 @@ class Watch:
             if not self._no_room:
                 self.screen.tell(f"Warning: {error}")
             self._no_room = error
-            standing = self.session.ask(messages.Inspect(self.mirror.name), messages.Standing)
+            standing = self.session.ask(Agent.inspect, self.mirror.name)
         if self._lost_at is not None:
             self.screen.tell(f"Connected to {self.session.host} again.")
         self._offset, self._lost_at = output.offset, None

@@ -25,7 +25,7 @@ from knobsweep.launcher.project.frozen.manifest import (
 )
 from knobsweep.launcher.project.kinds import is_text
 from knobsweep.launcher.project.listing import ignored_among
-from knobsweep.launcher.remote.agent import messages
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.mirroring import pull, push, remove_mirror, write_mirror
 from knobsweep.launcher.remote.project import Tell, copy_project, places_on_host, roots_of
 from knobsweep.launcher.remote.session import Session, open_session
@@ -74,7 +74,7 @@ def hand_over(session: Session, sweep_dir: Path, revisions: Collection[str], tel
         python=host.python,
         trainer_python=host.trainer_python,
     )
-    session.do(messages.Arrive(mirror.name, to_host.after(to_here)))
+    session.ask(Agent.arrive, mirror.name, to_host.after(to_here))
     # Until the record of this move is copied here, the old host's paths need their way back too.
     earlier = to_here.folders if to_here else {}
     way_back = replace(mirror.way_back, folders=earlier | mirror.way_back.folders)

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from pathlib import Path
 
 from knobsweep.base.errors import UserError
-from knobsweep.launcher.host.git import git, git_line
+from knobsweep.launcher.host.git import commit_named, git, git_line
 from knobsweep.launcher.project.secret_files import is_secret_content
 from knobsweep.launcher.remote.agent.messages import Commits
 
@@ -14,15 +14,10 @@ from knobsweep.launcher.remote.agent.messages import Commits
 def commits_of(root: Path, revisions: Iterable[str], with_history: bool) -> Commits | None:
     """None unless the folder is a repository that has a commit."""
 
-    def commit(name: str) -> str | None:
-        return git_line(
-            str(root), "rev-parse", "--verify", "--end-of-options", f"{name}^{{commit}}"
-        )
-
-    if not ((root / ".git").exists() and (head := commit("HEAD"))):
+    if not ((root / ".git").exists() and (head := commit_named(str(root), "HEAD"))):
         return None
     # Planning on the host reports a name that no repository knows.
-    named = {name: found for name in revisions if (found := commit(name))}
+    named = {name: found for name in revisions if (found := commit_named(str(root), name))}
     shallow = root / (git_line(str(root), "rev-parse", "--git-path", "shallow") or "")
     ends = shallow.read_text().split() if with_history and shallow.is_file() else []
     return Commits(head=head, named=named, has_history=with_history, shallow=ends)
@@ -49,11 +44,8 @@ def write_pack(root: Path, commits: Commits, known: Collection[str], pack: Path)
 
 
 def _objects(root: Path, *arguments: str) -> set[str]:
-    return set(
-        (
-            git_line(str(root), "rev-list", "--objects", "--no-object-names", *arguments) or ""
-        ).split()
-    )
+    listed = git_line(str(root), "rev-list", "--objects", "--no-object-names", *arguments)
+    return set((listed or "").split())
 
 
 def _secrets(root: Path, commit: str) -> Iterator[tuple[bytes, str]]:

@@ -13,7 +13,7 @@ from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.location.mirror import Mirror
 from knobsweep.base.sweep.store import StoredSweep, read_sweep
 from knobsweep.base.wording import counted, listed, printable
-from knobsweep.launcher.remote.agent import messages
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.mirroring import pull_written
 from knobsweep.launcher.remote.session import Session
 from knobsweep.launcher.trial.starting.invocation import SPEC_FILE
@@ -26,10 +26,10 @@ def take_leave(session: Session, sweep_dir: Path, mirror: Mirror) -> str:
     """Return the last lines that the user sees."""
     sweep, host = read_sweep(sweep_dir), session.host
     is_production = any(each.spec.production for each in sweep.plan.configurations)
-    elsewhere = list(map(os.fsdecode, session.ask(messages.Gather(mirror.name), list[bytes])))
+    elsewhere = list(map(os.fsdecode, session.ask(Agent.gather, mirror.name)))
     too_large = pull_written(session, sweep_dir, mirror.name, has_cap=not is_production)
     _copy_log(sweep, mirror.log_copy)
-    left = session.ask(messages.Leave(mirror.name), messages.Leftovers)
+    left = session.ask(Agent.leave, mirror.name)
     fetch_command = session.connection.fetch_command
     remaining = [
         f"{folder} is not copied in full. To copy it: knobsweep status {shlex.quote(folder)}"

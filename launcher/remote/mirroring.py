@@ -17,7 +17,8 @@ from knobsweep.base.sweep.store import write_record
 from knobsweep.launcher.host.locks import stopped_holder, try_locks
 from knobsweep.launcher.project.freezing import is_claimable
 from knobsweep.launcher.remote.agent import messages
-from knobsweep.launcher.remote.agent.parts import ATTEMPTS, MARKERS, STAYING, WRITTEN, files_of
+from knobsweep.launcher.remote.agent.parts import MARKERS, STAYING, WRITTEN, files_of
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.failures import NoRoomHere
 from knobsweep.launcher.remote.session import Session
 
@@ -39,7 +40,7 @@ def write_mirror(sweep_dir: Path, mirror: Mirror) -> None:
 def remove_mirror(sweep_dir: Path) -> None:
     """Make it an ordinary folder."""
     # Or this machine would take a trial of the host's to be still running.
-    for heartbeat in sweep_dir.glob(f"{ATTEMPTS}/{paths.HEARTBEAT_FILE}"):
+    for heartbeat in sweep_dir.glob(f"{paths.ATTEMPTS}/{paths.HEARTBEAT_FILE}"):
         heartbeat.unlink()
     for name in (MIRROR_FILE, MIRROR_LOCK_FILE):
         (sweep_dir / name).unlink(missing_ok=True)
@@ -51,7 +52,7 @@ def pull(
     """Copy the records and logs that are new, and the small files of the frozen project."""
     with _mirror_of(session, sweep_dir, name) as mirror:
         # Asked first, so that a sweep that has ended is whole once it is copied.
-        standing = session.ask(messages.Inspect(name), messages.Standing)
+        standing = session.ask(Agent.inspect, name)
         if standing.activity:
             # First, so that no result is here without the code that it came from.
             if standing.frozen_at_ns != mirror.frozen_at_ns:
@@ -81,7 +82,7 @@ def pull_written(
 ) -> list[messages.File]:
     """Copy what an ended sweep's trainers wrote, the smallest first. Return what found no room."""
     with _mirror_of(session, sweep_dir, name) as mirror:
-        there = session.ask(messages.ListFiles(name, "written"), list[messages.File])
+        there = session.ask(Agent.list_files, name, "written")
         room = _room(session, sweep_dir) if has_cap else _room_on_disk(sweep_dir)
         largest = _largest_that_fits(_missing(there, sweep_dir), room)
         if largest is not None:
@@ -96,7 +97,7 @@ def pull_written(
 def push(session: Session, sweep_dir: Path, name: str) -> None:
     """Copy a sweep's records to a host that does not have it. The user's files in it stay."""
     own = [sweep_dir.absolute() / entry for entry in paths.OWN_ENTRIES]
-    options = [*_leaving_out(*WRITTEN, f"{ATTEMPTS}/{paths.HEARTBEAT_FILE}"), *_TEMPORARY]
+    options = [*_leaving_out(*WRITTEN, f"{paths.ATTEMPTS}/{paths.HEARTBEAT_FILE}"), *_TEMPORARY]
     sources = [str(path) for path in own if path.exists()]
     session.connection.upload(sources, session.sweep_dir(name), options)
 
@@ -108,7 +109,7 @@ def _leaving_out(*patterns: str) -> list[str]:
 
 def _pull_frozen(session: Session, sweep_dir: Path, name: str) -> None:
     """Another machine needs only its code and configs, so the largest files may stay behind."""
-    files = session.ask(messages.ListFiles(name, "frozen"), list[messages.File])
+    files = session.ask(Agent.list_files, name, "frozen")
     folder, aside = sweep_dir / paths.PROJECT_DIR, sweep_dir / f".{paths.PROJECT_DIR}.tmp"
     if not is_claimable(folder):
         return

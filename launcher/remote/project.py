@@ -19,6 +19,7 @@ from knobsweep.launcher.project.listing import (
 from knobsweep.launcher.remote import history
 from knobsweep.launcher.remote.agent import messages
 from knobsweep.launcher.remote.agent.project_copy import LINK, signature
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.session import Session
 
 Tell = Callable[[str], None]
@@ -73,11 +74,11 @@ def _copy(
     signed = ((name, signature(root / name)) for name in sorted({*travelling.files, *asked}))
     files = {os.fsencode(name): signed_as for name, signed_as in signed if signed_as}
     commits = history.commits_of(root, revisions, _HISTORY in session.ssh.send)
-    users = session.ask(messages.ListUsers(copy), list[str])
-    deleted = [] if users else _deleted(root, session.ask(messages.ListSent(copy), list[bytes]))
+    users = session.ask(Agent.sweeps_using, copy)
+    deleted = [] if users else _deleted(root, session.ask(Agent.files_sent_to, copy))
     wanted = [commits.head, *commits.named.values()] if commits else []
     offer = messages.Offer(copy, list(files.items()), deleted, wanted)
-    changes = session.ask(offer, messages.Changes)
+    changes = session.ask(Agent.offer, offer)
     _require_no_harm(session, copy, changes, users)
 
     names = [each for each in changes.new + changes.outdated if not files[each].startswith(LINK)]
@@ -106,7 +107,7 @@ def _copy(
                 session.connection.upload([str(pack)], changes.inbox, [])
                 if not commits.has_history:
                     tell("Left here: git's stashes, and the commits that this sweep does not run.")
-    session.do(messages.Deliver(None if changes.commits is None else commits))
+    session.ask(Agent.deliver, None if changes.commits is None else commits)
 
 
 def _inside(entry: str) -> Path:

@@ -4,7 +4,7 @@ import contextlib
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterator
-from typing import TypeVar
+from typing import Concatenate, ParamSpec, TypeVar, cast, get_type_hints
 
 import msgspec
 
@@ -12,11 +12,13 @@ from knobsweep import __version__
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.location.mirror import Ssh
 from knobsweep.launcher.remote.agent import messages
+from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.connection import Connection
 from knobsweep.launcher.remote.failures import DiskFull, Unreachable, failure
 from knobsweep.launcher.remote.installation import Installation, install
 from knobsweep.launcher.remote.known_settings import remember
 
+P = ParamSpec("P")
 T = TypeVar("T")
 
 _SAME_VERSION = (
@@ -40,7 +42,7 @@ class Session:
         self._errors = tempfile.TemporaryFile()  # noqa: SIM115 - it lives as long as the agent
         self._agent = self.connection.start([*self._command, "agent"], self._errors)
         try:
-            self.greeting = self.ask(messages.Greet(self.folder), messages.Greeting)
+            self.greeting = self.ask(Agent.greet, self.folder)
         except UserError as error:
             if self.ssh.knobsweep and not isinstance(error, Unreachable | DiskFull):
                 raise UserError(f"{error}\n{_SAME_VERSION}") from None
@@ -55,11 +57,9 @@ class Session:
         self.connection.log_in()
         self.start_agent()
 
-    def do(self, request: messages.AnyRequest) -> None:
-        self.ask(request, type(None))
-
-    def ask(self, request: messages.AnyRequest, answer: type[T]) -> T:
-        agent = self._agent
+    def ask(self, method: Callable[Concatenate[Agent, P], T], *given: P.args, **_: P.kwargs) -> T:
+        """Call a method of the host's agent. Its arguments go by position."""
+        agent, request = self._agent, messages.Request(method.__name__, list(given))
         assert agent and agent.stdin and agent.stdout
         with contextlib.suppress(BrokenPipeError):
             agent.stdin.write(msgspec.json.encode(request) + b"\n")
@@ -69,7 +69,7 @@ class Session:
                 text = line.removeprefix(messages.REPLY_PREFIX)
                 reply = msgspec.json.decode(text, type=messages.Reply)
                 if reply.error is None:
-                    return msgspec.convert(reply.value, answer)
+                    return cast(T, msgspec.convert(reply.value, get_type_hints(method)["return"]))
                 if reply.is_disk_full:
                     raise DiskFull(self.ssh)
                 raise UserError(f"On {self.host}: {reply.error}")

@@ -38,6 +38,10 @@ class Ssh(Settings, frozen=True):
         if self.host is not None and not re.fullmatch(r"(?!-)[\w.@:%+-]+", self.host):
             raise ValueError("host must be an alias or user@host; put options in an ssh config")
 
+    @property
+    def program(self) -> list[str]:
+        return ["ssh", *(["-F", self.config] if self.config else [])]
+
 
 class Mirror(msgspec.Struct, frozen=True, kw_only=True):
     """mirror.json: where the sweep is, and how it stood when it was last copied."""

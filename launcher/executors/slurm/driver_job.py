@@ -75,7 +75,7 @@ def _lack_of_progress(sweep: StoredSweep, earlier_jobs: list[str]) -> str | None
 
 def _jobs_that_ran_trials(sweep: StoredSweep) -> set[str | None]:
     jobs = set()
-    for path in sweep.directory.glob(f"{paths.TRIALS_DIR}/*/*/{paths.START_FILE}"):
+    for path in sweep.directory.glob(f"{paths.ATTEMPTS}/{paths.START_FILE}"):
         with contextlib.suppress(ValueError):
             jobs.add(read_record(path, Start).slurm_job_id)
     return jobs

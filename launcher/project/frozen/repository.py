@@ -7,7 +7,7 @@ from pathlib import Path
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.records import Revision
 from knobsweep.base.wording import listed
-from knobsweep.launcher.host.git import git, git_line, git_names
+from knobsweep.launcher.host.git import commit_named, git, git_line, git_names
 from knobsweep.launcher.project.frozen.manifest import GitState
 from knobsweep.launcher.project.kinds import is_compiled_source
 from knobsweep.launcher.project.listing import is_environment, is_sweep
@@ -27,7 +27,7 @@ storage = "{lfs}"
 
 
 def git_state(folder: str) -> GitState | None:
-    commit = git_line(folder, "rev-parse", "--verify", "--quiet", "HEAD")
+    commit = commit_named(folder, "HEAD")
     changes = commit and git_line(folder, "status", "--porcelain", "--untracked-files=no")
     return GitState(commit, bool(changes)) if commit else None
 

@@ -4,11 +4,10 @@ Command lines and variables travel only here, so no process list and no disk see
 File names are bytes, since they need not be valid text.
 """
 
-from typing import Any, Literal
+from typing import Any
 
 import msgspec
 
-from knobsweep.base.sweep.location.moves import Move
 from knobsweep.base.sweep.space import Client
 from knobsweep.launcher.schedule.activity import Activity
 from knobsweep.launcher.schedule.loop import SweepState
@@ -19,6 +18,13 @@ REPLY_PREFIX = b"@knobsweep "
 BULLETIN_FILE = "bulletin.json"
 # In an inbox: the git objects that come with a project's files.
 PACK_FILE = "history.pack"
+
+
+class Request(msgspec.Struct):
+    """A call of one of the Agent's methods."""
+
+    method: str
+    arguments: list[Any]
 
 
 class Reply(msgspec.Struct):
@@ -133,106 +139,14 @@ class Commits(msgspec.Struct, kw_only=True):
     withheld: list[tuple[bytes, str]] = []
 
 
-class Request(msgspec.Struct, tag=True):
-    pass
-
-
-class Greet(Request):
-    """Comes first. The answer is a Greeting."""
-
-    folder: str
-
-
-class ListUsers(Request):
-    """Ask for the sweeps that are running from a project's copy."""
-
-    copy: str
-
-
-class ListSent(Request):
-    """Ask for the names of the files that were sent to a project's copy."""
-
-    copy: str
-
-
-class Offer(Request):
-    """Name a project's files, each with its signature, and ask for the Changes."""
+class Offer(msgspec.Struct):
+    """A project's files, each with its signature."""
 
     copy: str
     files: list[tuple[bytes, bytes]]
     # The user has deleted these since they were sent.
     deleted: list[bytes]
     commits: list[str]
-
-
-class Deliver(Request):
-    """Say that the files of the last Offer are in its inbox."""
-
-    commits: Commits | None
-
-
-class Arrive(Request):
-    """Make a sweep that was copied to the host ready to run there."""
-
-    name: str
-    move: Move
-
-
-class Start(Request):
-    """Start a command that outlives the connection."""
-
-    name: str
-    command: Command
-    mirror_dir: str
-
-
-class Read(Request):
-    """Ask for the Output of the command that was started for a sweep."""
-
-    name: str
-    offset: int
-
-
-class Interrupt(Request):
-    """Do what Ctrl-C does."""
-
-    name: str
-
-
-class Cancel(Request):
-    """Do what `knobsweep cancel` does, and answer with the Cancellation."""
-
-    name: str
-
-
-class Inspect(Request):
-    """Ask for a sweep's Standing."""
-
-    name: str
-
-
-class Gather(Request):
-    """Put what a production run wrote into its attempt's folder. Ask where else it wrote."""
-
-    name: str
-
-
-class ListFiles(Request):
-    """Ask for each File of a sweep's frozen project, or of those that its trainers wrote."""
-
-    name: str
-    kind: Literal["frozen", "written"]
-
-
-class Leave(Request):
-    """Say that an ended sweep has been copied, and ask for the Leftovers."""
-
-    name: str
-
-
-AboutCopy = ListUsers | ListSent | Offer | Deliver
-AboutSweep = Arrive | Start | Read | Interrupt | Cancel | Inspect | Gather | ListFiles | Leave
-AnyRequest = Greet | AboutCopy | AboutSweep
 
 
 def sweep_dir_on_host(folder: str, name: str) -> str:

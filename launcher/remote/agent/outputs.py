@@ -23,31 +23,29 @@ _MAX_TEXT_BYTES = 2**20
 
 def gather(sweep: StoredSweep, copies: Sequence[ProjectCopy], host_folder: Path) -> list[str]:
     """Link its files in the copies into its attempt's folder. Return those that lie elsewhere."""
-    elsewhere: set[str] = set()
-    for trial in sweep.trials:
-        launch = trial.configuration.launch
-        if not (launch.in_place and trial.directory and trial.start):
-            continue
-        # An earlier attempt may have saved the checkpoint that the last one went on from.
-        first = paths.attempt_dir(sweep.directory, trial.configuration.id, trial.round, 1)
-        start = read_record(first / paths.START_FILE, Start)
-        since = datetime.fromisoformat(start.started_at).timestamp() - _CLOCK_SLACK_S
-        ours = {str(copy.folder) for copy in copies}
-        around = [named.path for named in named_by(launch, os.environ)]
-        for copy in copies:
-            for path in _changed_since(since, str(copy.folder), ours, around):
-                name = os.path.relpath(path, copy.folder)
-                if not copy.is_as_sent(os.fsencode(name)):
-                    elsewhere.update(_link(path, trial.directory / paths.FILES_DIR / name))
-            around += [*_named_in(copy, launch.cwd), str(copy.folder.parent)]
-        deadline = time.monotonic() + _LOOK_AROUND_S
-        places = [each for each in around if not is_common_ground(each)]
-        for place in dict.fromkeys([*places, str(Path.home())]):
-            if not any(Path(place).is_relative_to(each) for each in (*ours, str(sweep.directory))):
-                skipped = {*ours, str(host_folder)}
-                elsewhere.update(_changed_since(since, place, skipped, [], deadline))
-        # One walk finds the files of all its trials.
-        break
+    # One walk finds the files of all its trials.
+    trial = next((t for t in sweep.trials if t.configuration.launch.in_place and t.start), None)
+    if not (trial and trial.directory):
+        return []
+    launch, elsewhere = trial.configuration.launch, set[str]()
+    # An earlier attempt may have saved the checkpoint that the last one went on from.
+    first = paths.attempt_dir(sweep.directory, trial.configuration.id, trial.round, 1)
+    start = read_record(first / paths.START_FILE, Start)
+    since = datetime.fromisoformat(start.started_at).timestamp() - _CLOCK_SLACK_S
+    ours = {str(copy.folder) for copy in copies}
+    around = [named.path for named in named_by(launch, os.environ)]
+    for copy in copies:
+        for path in _changed_since(since, str(copy.folder), ours, around):
+            name = os.path.relpath(path, copy.folder)
+            if not copy.is_as_sent(os.fsencode(name)):
+                elsewhere.update(_link(path, trial.directory / paths.FILES_DIR / name))
+        around += [*_named_in(copy, launch.cwd), str(copy.folder.parent)]
+    deadline = time.monotonic() + _LOOK_AROUND_S
+    places = [each for each in around if not is_common_ground(each)]
+    for place in dict.fromkeys([*places, str(Path.home())]):
+        if not any(Path(place).is_relative_to(each) for each in (*ours, str(sweep.directory))):
+            skipped = {*ours, str(host_folder)}
+            elsewhere.update(_changed_since(since, place, skipped, [], deadline))
     return sorted(elsewhere)
 
 

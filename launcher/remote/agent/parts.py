@@ -9,9 +9,10 @@ from knobsweep.base.sweep.location.client import CLIENT_FILE
 from knobsweep.base.sweep.location.mirror import MIRROR_FILE, MIRROR_LOCK_FILE
 from knobsweep.launcher.remote.agent.messages import BULLETIN_FILE, File
 
-ATTEMPTS = f"{paths.TRIALS_DIR}/*/*"
+Kind = Literal["frozen", "written"]
+
 # What trainers wrote. It comes when the sweep has ended, as far as there is room.
-WRITTEN = [f"{ATTEMPTS}/{paths.WORK_DIR}", f"{ATTEMPTS}/{paths.FILES_DIR}"]
+WRITTEN = [f"{paths.ATTEMPTS}/{paths.WORK_DIR}", f"{paths.ATTEMPTS}/{paths.FILES_DIR}"]
 # These mean something only on the machine that wrote them.
 STAYING = [
     *(CLIENT_FILE, BULLETIN_FILE, MIRROR_FILE, MIRROR_LOCK_FILE),
@@ -21,7 +22,7 @@ STAYING = [
 MARKERS = [paths.HALT_FILE, f"{paths.TRIALS_DIR}/*/{paths.OUT_OF_MEMORY_FILE}"]
 
 
-def files_of(sweep_dir: Path, kind: Literal["frozen", "written"]) -> list[File]:
+def files_of(sweep_dir: Path, kind: Kind) -> list[File]:
     files = []
     for pattern in WRITTEN if kind == "written" else [paths.PROJECT_DIR]:
         for folder, _, names in (each for top in sweep_dir.glob(pattern) for each in os.walk(top)):

@@ -5,7 +5,7 @@ import shutil
 from pathlib import Path
 
 from knobsweep.base.errors import UserError
-from knobsweep.launcher.host.git import git, git_line
+from knobsweep.launcher.host.git import commit_named, git, git_line
 from knobsweep.launcher.plan.revisions import alias_ref
 from knobsweep.launcher.remote.agent.messages import Commits
 
@@ -15,8 +15,7 @@ def known_commits(copy: Path, commits: list[str]) -> list[str] | None:
     if not shutil.which("git"):
         return None
     names = [*commits, "HEAD"] if (copy / ".git").exists() else []
-    found = (git_line(str(copy), "rev-parse", "--verify", f"{name}^{{commit}}") for name in names)
-    return list(filter(None, found))
+    return [found for name in names if (found := commit_named(str(copy), name))]
 
 
 def add_commits(copy: Path, commits: Commits, pack: Path) -> None:
@@ -49,7 +48,7 @@ def add_commits(copy: Path, commits: Commits, pack: Path) -> None:
         "--stdin",
         given="".join(f"update {k} {v}\n" for k, v in refs.items()).encode(),
     )
-    if git_line(str(copy), "rev-parse", "--verify", "HEAD") != commits.head:
+    if commit_named(str(copy), "HEAD") != commits.head:
         run("update-ref", "--no-deref", "HEAD", commits.head)
         run("read-tree", "HEAD")
     # Or the copy would count as changed for lack of them.

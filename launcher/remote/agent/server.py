@@ -8,6 +8,7 @@ import shutil
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import get_type_hints
 
 import msgspec
 
@@ -16,6 +17,7 @@ from knobsweep.base.atomic import write_atomic
 from knobsweep.base.errors import UserError, is_disk_full
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.location.client import store_client
+from knobsweep.base.sweep.location.moves import Move
 from knobsweep.base.sweep.store import read_sweep
 from knobsweep.launcher.host.gpus import inventory
 from knobsweep.launcher.host.locks import is_locked, machine_lock_paths
@@ -23,126 +25,110 @@ from knobsweep.launcher.host.usage import is_in_use
 from knobsweep.launcher.project.freezing import note_new_machine
 from knobsweep.launcher.remote.agent import messages, outputs, repository
 from knobsweep.launcher.remote.agent.detached import Detached, Main, Owner
-from knobsweep.launcher.remote.agent.parts import MARKERS, files_of
+from knobsweep.launcher.remote.agent.parts import MARKERS, Kind, files_of
 from knobsweep.launcher.remote.agent.project_copy import ProjectCopy
-from knobsweep.launcher.schedule.activity import activity_of, cancel_sweep
+from knobsweep.launcher.schedule.activity import Cancellation, activity_of, cancel_sweep
 from knobsweep.launcher.schedule.moving import move_sweep
 
 
 def serve(main: Main) -> None:
     """`main` runs a knobsweep command line."""
-    agent = _Agent(main)
+    agent = Agent(main)
     for line in sys.stdin.buffer:
+        request = msgspec.json.decode(line, type=messages.Request)
+        method = getattr(agent, request.method)
+        # The annotations end with that of the result.
+        arguments = map(msgspec.convert, request.arguments, get_type_hints(method).values())
         try:
-            reply = messages.Reply(
-                agent.answer(msgspec.json.decode(line, type=messages.AnyRequest))
-            )
+            reply = messages.Reply(method(*arguments))
         except (UserError, OSError) as error:
             reply = messages.Reply(error=str(error), is_disk_full=is_disk_full(error))
         sys.stdout.buffer.write(b"\n" + messages.REPLY_PREFIX + msgspec.json.encode(reply) + b"\n")
         sys.stdout.buffer.flush()
 
 
-class _Agent:
-    # The copy that the last Offer was for.
+class Agent:
+    """What a client may ask. A sweep goes by its `name`, and a project's `copy` by its folder."""
+
+    # The copy that the last offer was for.
     _copy: ProjectCopy
 
     def __init__(self, main: Main) -> None:
         self._main = main
         self._folder = Path()
 
-    def answer(self, request: messages.AnyRequest) -> object:
-        if isinstance(request, messages.Greet):
-            return self._greet(Path(request.folder))
-        if isinstance(request, messages.AboutCopy):
-            return self._answer_about_copy(request)
-        return self._answer_about_sweep(request)
-
-    def _answer_about_copy(self, request: messages.AboutCopy) -> object:
-        match request:
-            case messages.ListUsers(copy):
-                users = [(name, owner) for name, owner in self._sweeps() if copy in owner.copies]
-                return [owner.mirror_dir for name, owner in users if self._inspect(name).is_live]
-            case messages.ListSent(copy):
-                return list(ProjectCopy(self._folder, copy).sent)
-            case messages.Offer(copy):
-                self._copy = ProjectCopy(self._folder, copy)
-                changes = self._copy.compare(request)
-                changes.commits = repository.known_commits(self._copy.folder, request.commits)
-                return changes
-            case messages.Deliver(commits):
-                self._copy.take_in()
-                if commits:
-                    pack = self._copy.inbox / messages.PACK_FILE
-                    repository.add_commits(self._copy.folder, commits, pack)
-        return None
-
-    def _answer_about_sweep(self, request: messages.AboutSweep) -> object:
-        sweep_dir, detached = self._sweep_dir(request.name), self._detached(request.name)
-        match request:
-            case messages.Arrive(_, move):
-                move_sweep(sweep_dir, move)
-                note_new_machine(sweep_dir)
-            case messages.Start(_, command, mirror_dir):
-                self._equip_trainers(command.hydra_plugin)
-                store_client(command.client)
-                (sweep_dir / messages.BULLETIN_FILE).unlink(missing_ok=True)
-                detached.start(self._main, command, mirror_dir)
-            case messages.Read(_, offset):
-                output = detached.read(offset)
-                with contextlib.suppress(FileNotFoundError):
-                    text = (sweep_dir / messages.BULLETIN_FILE).read_bytes()
-                    output.bulletin = msgspec.json.decode(text, type=messages.Bulletin)
-                output.record_count = len(list(sweep_dir.glob(f"{paths.TRIALS_DIR}/*/*/*.json")))
-                return output
-            case messages.Interrupt():
-                # The file is for a driver on another login node.
-                with contextlib.suppress(OSError):
-                    (sweep_dir / paths.CANCEL_FILE).touch()
-                detached.interrupt()
-            case messages.Cancel():
-                return cancel_sweep(read_sweep(sweep_dir))
-            case messages.Inspect(name):
-                return self._inspect(name)
-            case messages.Gather():
-                owner = detached.owner()
-                copies = [ProjectCopy(self._folder, each) for each in owner.copies] if owner else []
-                found = outputs.gather(read_sweep(sweep_dir), copies, self._folder)
-                return list(map(os.fsencode, found))
-            case messages.ListFiles(_, kind):
-                return files_of(sweep_dir, kind)
-            case messages.Leave(name):
-                return self._leave(name)
-        return None
-
-    def _greet(self, folder: Path) -> messages.Greeting:
-        self._folder = folder
+    def greet(self, folder: str) -> messages.Greeting:
+        """Comes first."""
+        self._folder = Path(folder)
+        python = shutil.which("python") or shutil.which("python3")
         return messages.Greeting(
             version=__version__,
             home=str(Path.home()),
             python=sys.executable,
-            trainer_python=shutil.which("python")
-            or shutil.which("python3")
-            or os.path.realpath(sys.executable),
+            trainer_python=python or os.path.realpath(sys.executable),
         )
 
-    def _equip_trainers(self, hydra_plugin: str | None) -> None:
-        # So that `python train.py` runs on a host that has only `python3`, as Ubuntu has.
-        if not shutil.which("python") and (python3 := shutil.which("python3")):
-            self._offer("PATH", "python", f'#!/bin/sh\nexec {shlex.quote(python3)} "$@"\n')
-        if hydra_plugin:
-            self._offer("PYTHONPATH", "hydra_plugins/knobsweep_sweeper.py", hydra_plugin)
+    def sweeps_using(self, copy: str) -> list[str]:
+        users = [(name, owner) for name, owner in self._sweeps() if copy in owner.copies]
+        return [owner.mirror_dir for name, owner in users if self.inspect(name).is_live]
 
-    def _offer(self, variable: str, name: str, text: str) -> None:
-        """Put one file, in a folder of its own, last on a search path."""
-        folder = self._folder / "offered" / hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
-        if not os.access(path := folder / name, os.X_OK):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write_atomic(path, text.encode())
-            path.chmod(0o755)
-        os.environ[variable] = os.pathsep.join(filter(None, [os.getenv(variable), str(folder)]))
+    def files_sent_to(self, copy: str) -> list[bytes]:
+        return list(ProjectCopy(self._folder, copy).sent)
 
-    def _inspect(self, name: str) -> messages.Standing:
+    def offer(self, offer: messages.Offer) -> messages.Changes:
+        self._copy = ProjectCopy(self._folder, offer.copy)
+        changes = self._copy.compare(offer)
+        changes.commits = repository.known_commits(self._copy.folder, offer.commits)
+        return changes
+
+    def deliver(self, commits: messages.Commits | None) -> None:
+        """Take the files of the last offer from its inbox."""
+        self._copy.take_in()
+        if commits:
+            pack = self._copy.inbox / messages.PACK_FILE
+            repository.add_commits(self._copy.folder, commits, pack)
+
+    def arrive(self, name: str, move: Move) -> None:
+        """Make a sweep that was copied here ready to run."""
+        move_sweep(self._sweep_dir(name), move)
+        note_new_machine(self._sweep_dir(name))
+
+    def start(self, name: str, command: messages.Command, mirror_dir: str) -> None:
+        """Start a command that outlives the connection."""
+        self._equip_trainers(command.hydra_plugin)
+        store_client(command.client)
+        (self._sweep_dir(name) / messages.BULLETIN_FILE).unlink(missing_ok=True)
+        self._detached(name).start(self._main, command, mirror_dir)
+
+    def read(self, name: str, offset: int) -> messages.Output:
+        sweep_dir, output = self._sweep_dir(name), self._detached(name).read(offset)
+        with contextlib.suppress(FileNotFoundError):
+            text = (sweep_dir / messages.BULLETIN_FILE).read_bytes()
+            output.bulletin = msgspec.json.decode(text, type=messages.Bulletin)
+        output.record_count = len(list(sweep_dir.glob(f"{paths.ATTEMPTS}/*.json")))
+        return output
+
+    def interrupt(self, name: str) -> None:
+        """Do what Ctrl-C does."""
+        # The file is for a driver on another login node.
+        with contextlib.suppress(OSError):
+            (self._sweep_dir(name) / paths.CANCEL_FILE).touch()
+        self._detached(name).interrupt()
+
+    def cancel(self, name: str) -> Cancellation:
+        return cancel_sweep(read_sweep(self._sweep_dir(name)))
+
+    def gather(self, name: str) -> list[bytes]:
+        """Put what a production run wrote into its attempt's folder. Say where else it wrote."""
+        owner = self._detached(name).owner()
+        copies = [ProjectCopy(self._folder, each) for each in owner.copies] if owner else []
+        found = outputs.gather(read_sweep(self._sweep_dir(name)), copies, self._folder)
+        return list(map(os.fsencode, found))
+
+    def list_files(self, name: str, kind: Kind) -> list[messages.File]:
+        return files_of(self._sweep_dir(name), kind)
+
+    def inspect(self, name: str) -> messages.Standing:
         sweep_dir, is_running = self._sweep_dir(name), self._detached(name).is_running()
         if not paths.is_sweep(sweep_dir):
             return messages.Standing(is_running=is_running)
@@ -160,13 +146,14 @@ class _Agent:
             frozen_at_ns=max((path.stat().st_mtime_ns for path in manifests), default=0),
         )
 
-    def _leave(self, name: str) -> messages.Leftovers:
+    def leave(self, name: str) -> messages.Leftovers:
+        """Note that an ended sweep has been copied."""
         with contextlib.suppress(OSError):
             self._detached(name).copied.touch()
         running, not_copied = [], []
         for other, owner in self._sweeps():
             if other != name and not self._detached(other).copied.exists():
-                standing = self._inspect(other)
+                standing = self.inspect(other)
                 if standing.is_live:
                     running.append(owner.mirror_dir)
                 elif standing.activity:
@@ -174,6 +161,22 @@ class _Agent:
         return messages.Leftovers(
             running=running, not_copied=not_copied, is_device_in_use=_is_device_in_use()
         )
+
+    def _equip_trainers(self, hydra_plugin: str | None) -> None:
+        # So that `python train.py` runs on a host that has only `python3`, as Ubuntu has.
+        if not shutil.which("python") and (python3 := shutil.which("python3")):
+            self._provide("PATH", "python", f'#!/bin/sh\nexec {shlex.quote(python3)} "$@"\n')
+        if hydra_plugin:
+            self._provide("PYTHONPATH", "hydra_plugins/knobsweep_sweeper.py", hydra_plugin)
+
+    def _provide(self, variable: str, name: str, text: str) -> None:
+        """Put one file, in a folder of its own, last on a search path."""
+        folder = self._folder / "offered" / hashlib.sha256(os.fsencode(text)).hexdigest()[:12]
+        if not os.access(path := folder / name, os.X_OK):
+            path.parent.mkdir(parents=True, exist_ok=True)
+            write_atomic(path, text.encode())
+            path.chmod(0o755)
+        os.environ[variable] = os.pathsep.join(filter(None, [os.getenv(variable), str(folder)]))
 
     def _sweeps(self) -> Iterator[tuple[str, Owner]]:
         for folder in sorted(self._folder.glob("commands/*")):

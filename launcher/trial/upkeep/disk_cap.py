@@ -22,7 +22,7 @@ def keep_within_cap(sweep_dir: Path, attempt_dir: Path) -> None:
     """Call it when an attempt has ended."""
     if not any(_droppable(attempt_dir)):
         return
-    ended = [path.parent for path in sweep_dir.glob(f"{paths.TRIALS_DIR}/*/*/{paths.RESULT_FILE}")]
+    ended = [path.parent for path in sweep_dir.glob(f"{paths.ATTEMPTS}/{paths.RESULT_FILE}")]
     for folder in set(ended) - _known_bytes.keys():
         _known_bytes[folder] = sum(size for _, size in _written(folder))
     excess = sum(_known_bytes[each] for each in ended) - read_plan(sweep_dir).max_disk_gb * 1e9
@@ -45,14 +45,14 @@ def keep_all_within_cap(sweep_dirs: list[Path], max_disk_gb: float) -> None:
     """For a series of sweeps, the latest first. It keeps all that its trials wrote."""
     room = max_disk_gb * 1e9
     for index, sweep_dir in enumerate(sweep_dirs):
-        for result in sweep_dir.glob(f"{paths.TRIALS_DIR}/*/*/{paths.RESULT_FILE}"):
+        for result in sweep_dir.glob(f"{paths.ATTEMPTS}/{paths.RESULT_FILE}"):
             room -= sum(size for _, size in _droppable(result.parent))
             if index and room < 0:
                 _drop(result.parent)
 
 
 def dropped_text(sweep: StoredSweep) -> str | None:
-    lists = list(sweep.directory.glob(f"{paths.TRIALS_DIR}/*/*/{paths.DROPPED_FILE}"))
+    lists = list(sweep.directory.glob(f"{paths.ATTEMPTS}/{paths.DROPPED_FILE}"))
     if not lists:
         return None
     lines = [line for path in lists for line in path.read_text(encoding="utf-8").splitlines()]
