@@ -1,11 +1,13 @@
 """The datasheets of the built-in hardware files, read without Hydra, and what fits on them."""
 
+import functools
 import re
 from collections.abc import Iterator
 from importlib import resources
 from typing import Any
 
 from knobsweep.base.datasheet import Datasheet
+from knobsweep.base.nested import merge
 from knobsweep.base.typed import convert
 from knobsweep.base.yaml_input import parse_yaml
 
@@ -23,15 +25,6 @@ def safe_bytes(capacity_bytes: float, gpus: float) -> float:
     """The most that a run may need on each of `gpus` devices and be said to fit."""
     runtime_bytes = _CONTEXT_BYTES + (_NCCL_BYTES if gpus > 1 else 0)
     return max(0.0, (1 - _MARGIN) * ((1 - _DRIVER_SHARE) * capacity_bytes - runtime_bytes))
-
-
-def merged(base: dict[str, Any], changes: dict[str, Any]) -> dict[str, Any]:
-    """`base` with `changes` laid over it, at every depth."""
-    result = dict(base)
-    for key, value in changes.items():
-        is_nested = isinstance(value, dict) and isinstance(base.get(key), dict)
-        result[key] = merged(base[key], value) if is_nested else value
-    return result
 
 
 def part_key(name: str) -> str:
@@ -56,11 +49,8 @@ def built_in_datasheets() -> dict[str, Datasheet]:
     return found
 
 
-def _hardware(name: str) -> dict[str, Any]:
+def _hardware(name: str) -> Any:
     file = _FOLDER / f"{name}.yaml"
     values = parse_yaml(file.read_text(encoding="utf-8"), file.name)
-    inherited: dict[str, Any] = {}
-    for parent in values.pop("defaults", []):
-        if parent != "_self_":
-            inherited = merged(inherited, _hardware(parent))
-    return merged(inherited, values)
+    parents = [_hardware(parent) for parent in values.pop("defaults", []) if parent != "_self_"]
+    return functools.reduce(merge, [*parents, values])

@@ -42,17 +42,6 @@ class SpeltFloat(float):
         return self.text
 
 
-def for_json(value: Any) -> Any:
-    """Return plain values that JSON can hold. It has no infinity, so that becomes text."""
-    if isinstance(value, dict):
-        return {key: for_json(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [for_json(item) for item in value]
-    if isinstance(value, float):
-        return float(value) if math.isfinite(value) else str(value)
-    return value
-
-
 def as_boolean(value: object) -> bool | None:
     """What `on`, `no`, `1` and the like mean, or None for anything else."""
     return _BOOLEANS.get(str(value).lower())

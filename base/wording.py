@@ -2,7 +2,9 @@
 
 import math
 import re
+import shlex
 from collections.abc import Sequence
+from pathlib import Path
 
 UNKNOWN = "n/a"
 MAX_NAMES = 6
@@ -67,3 +69,7 @@ def printable(text: str) -> str:
     if text.isprintable():
         return text
     return "".join(char if char.isprintable() else " " if char.isspace() else "?" for char in text)
+
+
+def resume_command(sweep_dir: Path) -> str:
+    return f"knobsweep resume {shlex.quote(str(sweep_dir))}"

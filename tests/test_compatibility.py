@@ -20,7 +20,9 @@ from knobsweep.base.sweep.location.mirror import Ssh
 from knobsweep.base.sweep.migrations import migrate
 from knobsweep.base.sweep.paths import round_path
 from knobsweep.base.sweep.records import Configuration, Launch, Revision
+from knobsweep.base.sweep.settings import flatten
 from knobsweep.base.sweep.store import read_sweep
+from knobsweep.base.sweep.workload import KnobRoute
 from knobsweep.launcher.cli import SUBCOMMANDS
 from knobsweep.launcher.compose import schema
 from knobsweep.launcher.compose.source import BUILT_IN_DIR
@@ -128,6 +130,20 @@ def test_a_search_of_format_2_opens_whole_and_goes_on(tmp_path):
     assert "rate=400 is 4.00×" in project.run("add", "out", "knobs.rate=400").stdout
 
 
+@pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])
+def test_an_older_sweep_gets_the_defaults_of_the_keys_that_came_later(folder):
+    keys = flatten(schema.default_values()["workload"]).keys()
+    for each in read_sweep(folder).plan.configurations:
+        assert keys <= flatten(each.config["workload"]).keys()
+        assert each.config["workload"]["reseed"] is False
+
+
+def test_a_sweep_of_format_2_knows_the_configurations_that_it_has(tmp_path):
+    project = Project(tmp_path)
+    shutil.copytree(FORMAT_2, project.out)
+    assert "already" in project.run("add", "out", "knobs.rate=200", expect=2).stderr
+
+
 def field_names(json_text):
     return {re.sub(r"/\d+", "", path) for path in paths(json.loads(json_text))}
 
@@ -150,7 +166,7 @@ def public_surface(project):
             *paths(schema.default_values()),
             *(f"/hardware/slurm/{key}" for key in schema.Slurm.__struct_fields__),
             *(f"/hardware/ssh/{key}" for key in Ssh.__struct_fields__),
-            *(f"/workload/knobs/NAME/{key}" for key in schema.KnobRoute.__struct_fields__),
+            *(f"/workload/knobs/NAME/{key}" for key in KnobRoute.__struct_fields__),
         ],
         "options": [f"{p.parent.name}={p.stem}" for p in BUILT_IN_DIR.glob("*/*.yaml")],
         "summarize --json": field_names(

@@ -9,6 +9,7 @@ from support.cli import Project
 
 from knobsweep.base.sweep.rules import VerdictRules
 from knobsweep.base.sweep.summary import LogOptions
+from knobsweep.base.sweep.workload import KnobRoute, Workload
 from knobsweep.launcher.compose import schema
 
 ROOT = Path(__file__).resolve().parents[1]
@@ -54,6 +55,6 @@ def test_the_readme_lists_every_page():
 
 def test_every_config_key_is_documented():
     manual = "".join(page.read_text() for page in PAGES)
-    kinds = (schema.Config, schema.Hardware, schema.Slurm, schema.Workload, schema.KnobRoute)
+    kinds = (schema.Config, schema.Hardware, schema.Slurm, Workload, KnobRoute)
     keys = [key for kind in (*kinds, VerdictRules, LogOptions) for key in kind.__struct_fields__]
     assert [key for key in keys if not re.search(rf"`([\w.]+\.)?{key}[`.=:]", manual)] == []

@@ -55,9 +55,9 @@ def opening_blocks(report: Report) -> list[Block]:
         if is_short and is_alone and Heading(title) in shown:
             tables += [Heading(title), *matrix_blocks(one), *job_blocks(one)]
     commands = [
-        Paragraph(shlex.join(["knobsweep", *filterfalse(_FOLDER_KEY.match, argv)]), "command")
+        Paragraph(shlex.join(filterfalse(_FOLDER_KEY.match, command)), "command")
         for sweep in report.sweeps
-        if (argv := sweep.plan.argv)
+        if (command := sweep.plan.command)
     ]
     lead = [Paragraph("To run it again:")] if commands else []
     return without_blanks([*verdicts, *lead, *commands, *tables])

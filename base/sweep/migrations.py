@@ -1,16 +1,19 @@
 """Brings the records of older formats up to date as they are read. No file is changed."""
 
 import re
+from typing import Any
 
 import msgspec
 from msgspec.structs import replace
 
+from knobsweep.base.nested import merge
 from knobsweep.base.sweep.markers import map_text, trial_marker
-from knobsweep.base.sweep.records import Configuration, Limits, Plan, Result
+from knobsweep.base.sweep.records import FORMAT_VERSION, Configuration, Limits, Plan, Result
 from knobsweep.base.sweep.resources import Resources, Slurm
 from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.sweep.settings import SteeringSettings
 from knobsweep.base.sweep.summary import Quality, Summary, WarningKind
+from knobsweep.base.sweep.workload import Workload
 from knobsweep.base.typed import as_boolean, convert
 
 # Up to format 2, only their wording told these warnings apart.
@@ -19,9 +22,21 @@ _UNSETTLED = re.compile(r"The rate has not settled: it (rises|falls) by (\d+)%")
 
 
 def migrate_plan(plan: Plan) -> Plan:
+    if plan.format_version == FORMAT_VERSION:
+        return plan
+    if space := plan.space:
+        compositions = {
+            key: replace(each, values=_with_new_keys(each.values))
+            for key, each in space.compositions.items()
+        }
+        space = replace(space, compositions=compositions)
     configurations = [migrate(each, plan.format_version) for each in plan.configurations]
-    argv = redact(plan.argv) if plan.format_version < 3 else plan.argv
-    return replace(plan, argv=argv, configurations=configurations)
+    return replace(plan, argv=redact(plan.argv), space=space, configurations=configurations)
+
+
+def _with_new_keys(config: dict[str, Any]) -> dict[str, Any]:
+    """Give it the defaults of the keys that came later, so that it compares with today's."""
+    return config | {"workload": merge(msgspec.to_builtins(Workload()), config.get("workload", {}))}
 
 
 def migrate(configuration: Configuration, format_version: int) -> Configuration:
@@ -38,7 +53,10 @@ def _from_format_2(configuration: Configuration) -> Configuration:
         launch = map_text(launch, lambda text: text.replace(export, revision.repository))
         launch = replace(launch, in_place=False)
     # Fewer kinds of secret were known, and reports show these.
-    config, overrides = redact(configuration.config), redact(configuration.overrides)
+    config, overrides = (
+        redact(_with_new_keys(configuration.config)),
+        redact(configuration.overrides),
+    )
     return replace(configuration, launch=launch, config=config, overrides=overrides)
 
 

@@ -196,6 +196,8 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     format_version: int = FORMAT_VERSION
     created_at: str
     argv: list[str] = []
+    # The multirun of a user's Hydra app, as it was typed. `argv` was made from it.
+    app_command: list[str] = []
     repeats: int | Literal["auto"] = 1
     # The most rounds that `repeats=auto` may run.
     max_repeats: int = 12
@@ -213,6 +215,11 @@ class Plan(msgspec.Struct, frozen=True, kw_only=True):
     # For each working directory, a fingerprint of knobsweep and of the project's code.
     code: dict[str, str] = {}
     warnings: list[str] = []
+
+    @property
+    def command(self) -> list[str]:
+        """What starts this sweep. Empty for runs that knobsweep did not launch."""
+        return self.app_command or (["knobsweep", *self.argv] if self.argv else [])
 
     def seed_of(self, round_number: int) -> int:
         beyond = round_number - len(self.seeds)

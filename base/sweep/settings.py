@@ -67,12 +67,6 @@ _WITHOUT_EFFECT = (
     "workload.keep_budget.",
     "workload.gpu_models.",
 )
-_NEWER_DEFAULTS: tuple[object, ...] = (
-    ("workload.probe", True),
-    ("workload.reseed", False),
-    ("workload.trial_args", []),
-    ("workload.evaluate", None),
-)
 
 
 def require_within_limit(trials: int) -> None:
@@ -97,11 +91,4 @@ def flatten(config: Mapping[str, Any], prefix: str = "") -> dict[str, Any]:
 def trial_settings(config: Mapping[str, Any]) -> dict[str, Any]:
     """Return every key of a resolved config that may change what a trial does."""
     flat = flatten({key: value for key, value in config.items() if key not in STEERING_KEYS})
-    return {
-        key: value
-        for key, value in flat.items()
-        if not f"{key}.".startswith(_WITHOUT_EFFECT)
-        # An older sweep lacks the newer ways to read a log, and the probe.
-        and not (value is None and key.startswith(("workload.log.", "workload.stop_after.")))
-        and (key, value) not in _NEWER_DEFAULTS
-    }
+    return {key: value for key, value in flat.items() if not f"{key}.".startswith(_WITHOUT_EFFECT)}

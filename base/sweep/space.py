@@ -4,6 +4,9 @@ from typing import Any
 
 import msgspec
 
+# With this flag, a Hydra app hands on each word of the command that its user typed.
+TYPED_WORD = "--app-word"
+
 
 class Choice(msgspec.Struct, frozen=True):
     """One key with one value."""

@@ -1,6 +1,5 @@
 """What trials have cost: their time on a device, and starts of the trainer."""
 
-import contextlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,7 +7,7 @@ from pathlib import Path
 
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.records import Budget, Result, Start
-from knobsweep.base.sweep.store import Trial, read_record
+from knobsweep.base.sweep.store import Trial, read_attempt
 
 # A trial is stopped at the supervisor's next look, and then takes a moment to end.
 STOPPING_S = 0.7
@@ -51,11 +50,7 @@ def spent_on(trials: Iterable[Trial]) -> Cost:
         total += _attempt_cost(trial, trial.directory, trial.start, trial.result)
         for attempt in range(1, trial.attempt):
             folder = paths.attempt_dir(trial.directory.parents[2], *trial.key, attempt)
-            start = result = None
-            with contextlib.suppress(FileNotFoundError, ValueError):
-                start = read_record(folder / paths.START_FILE, Start)
-                result = read_record(folder / paths.RESULT_FILE, Result)
-            total += _attempt_cost(trial, folder, start, result)
+            total += _attempt_cost(trial, folder, *read_attempt(folder))
     return total
 
 

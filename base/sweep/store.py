@@ -1,5 +1,6 @@
 """Reads a sweep's folder, and adds records to it."""
 
+import contextlib
 import itertools
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
@@ -218,6 +219,15 @@ def read_sweep(sweep_dir: Path) -> StoredSweep:
         rounds.append(round_)
     rounds.sort(key=lambda round_: round_.number)
     return StoredSweep(sweep_dir, plan, rounds, _read_trials(sweep_dir, plan, rounds), warnings)
+
+
+def read_attempt(directory: Path) -> tuple[Start | None, Result | None]:
+    """Return the records that it has so far. One that is damaged counts as absent."""
+    start = result = None
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        start = read_record(directory / paths.START_FILE, Start)
+        result = migrate_result(read_record(directory / paths.RESULT_FILE, Result))
+    return start, result
 
 
 def read_trial(sweep_dir: Path, configuration: Configuration, round_number: int) -> Trial:

@@ -4,7 +4,6 @@ The code for SSH is imported only where there is a host, so that local sweeps do
 """
 
 import re
-import sys
 from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -13,6 +12,7 @@ from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.location.mirror import Mirror, Ssh, holds_a_sweep, read_mirror
 from knobsweep.base.sweep.store import read_plan, read_sweep
 from knobsweep.base.user_path import user_path
+from knobsweep.launcher.cli.streams import tell
 from knobsweep.launcher.remote.folder_command import FolderCommand
 from knobsweep.launcher.schedule import moving
 from knobsweep.launcher.schedule.activity import (
@@ -78,11 +78,11 @@ def activity_where_it_runs(sweep_dir: Path) -> Activity | None:
 
 def cancel_where_it_runs(sweep_dir: Path) -> Cancellation:
     if not ((mirror := read_mirror(sweep_dir)) and mirror.is_live):
-        return cancel_sweep(read_sweep(sweep_dir), _tell)
+        return cancel_sweep(read_sweep(sweep_dir), tell)
     from knobsweep.launcher.remote.commands import cancel_on_host
 
     try:
-        return cancel_on_host(sweep_dir, mirror, _tell)
+        return cancel_on_host(sweep_dir, mirror, tell)
     except UserError as error:
         return Cancellation(problem=f"nothing was cancelled. {error}")
 
@@ -97,9 +97,9 @@ def _refresh(sweep_dir: Path, mirror: Mirror) -> Activity | None:
     from knobsweep.launcher.remote.commands import refresh
 
     try:
-        return refresh(sweep_dir, mirror, _tell)
+        return refresh(sweep_dir, mirror, tell)
     except (UserError, OSError) as error:
-        _tell(f"Warning: {error}")
+        tell(f"Warning: {error}")
         return None
 
 
@@ -117,7 +117,7 @@ def _settle_here(line: FolderCommand, mirror: Mirror | None) -> None:
     if mirror:
         from knobsweep.launcher.remote.handover import bring_home
 
-        bring_home(line.sweep_dir, _tell)
+        bring_home(line.sweep_dir, tell)
     elif moving.is_out_of_place(plan := read_plan(line.sweep_dir)):
         # A bare `resume` of a finished sweep only prints it, which any copy can do.
         if line.is_bare_resume and not has_work_left(read_sweep(line.sweep_dir)):
@@ -130,8 +130,4 @@ def _settle_here(line: FolderCommand, mirror: Mirror | None) -> None:
             )
         moving.move_sweep(line.sweep_dir, move)
         folder = moving.folders_of(read_plan(line.sweep_dir))[0]
-        _tell(f"This sweep has moved. It goes on in {folder}.")
-
-
-def _tell(text: str) -> None:
-    print(text, file=sys.stderr)
+        tell(f"This sweep has moved. It goes on in {folder}.")

@@ -10,6 +10,7 @@ from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.store import Trial, read_sweep
 from knobsweep.launcher.cli import running
 from knobsweep.launcher.cli.progress.display import Display
+from knobsweep.launcher.cli.streams import tell
 from knobsweep.launcher.schedule.loop import SweepResult, SweepState
 from knobsweep.launcher.trial.progress.follower import Follower
 
@@ -30,7 +31,7 @@ class MirrorScreen(contextlib.ExitStack):
         return self
 
     def tell(self, text: str) -> None:
-        (self._display.note if self._display else running.tell)(text)
+        (self._display.note if self._display else tell)(text)
 
     def take_leave(self, text: str) -> None:
         """Say what is left on the host, unless this command has more to run there."""

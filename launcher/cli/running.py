@@ -15,7 +15,9 @@ from knobsweep.base.sweep.records import Configuration, Plan
 from knobsweep.base.sweep.status import UNFINISHED
 from knobsweep.base.sweep.store import StoredSweep
 from knobsweep.base.user_path import user_path
+from knobsweep.base.wording import resume_command
 from knobsweep.launcher.cli.progress.display import Display
+from knobsweep.launcher.cli.streams import tell, warn
 from knobsweep.launcher.cli.text.production import production_outcome
 from knobsweep.launcher.executors.router import count_slots, require_executors
 from knobsweep.launcher.plan.secrets import require_secrets
@@ -36,6 +38,11 @@ class Options:
     as_json: bool = False
     # On an SSH host: the sweep's folder. A client mirrors it, and shows the sweep from there.
     for_client: Path | None = None
+
+    @classmethod
+    def of(cls, arguments: argparse.Namespace, retry_failed: bool = False) -> "Options":
+        """Read the flags of `add_run_flags`."""
+        return cls(arguments.detach, retry_failed, arguments.json, arguments.for_client)
 
 
 class Unshown(io.StringIO):
@@ -95,7 +102,7 @@ def drive(sweep_dir: Path, prepare: Callable[[], None], options: Options) -> Swe
         except OSError as error:
             # A client finds a full disk by itself, and knows the remedy on a host.
             if not (options.for_client and is_disk_full(error)):
-                go_on = "resume it." if options.for_client else _resume_command(sweep_dir)
+                go_on = "resume it." if options.for_client else resume_command(sweep_dir)
                 tell(
                     f"knobsweep: cannot write {error.filename or sweep_dir}: {error.strerror}. The "
                     f"finished trials are safe. Make room or restore access, then: {go_on}"
@@ -119,7 +126,7 @@ def show_result(result: SweepResult, as_json: bool, saves: bool = False) -> None
     if reason := why_halted(sweep_dir):
         tell(f"knobsweep: the sweep has stopped: {reason}")
     elif unfinished or result.state == "stopped":
-        tell(f"To go on: {_resume_command(sweep_dir)}")
+        tell(f"To go on: {resume_command(sweep_dir)}")
 
 
 def exit_code(result: SweepResult | None) -> int:
@@ -135,17 +142,6 @@ def exit_code(result: SweepResult | None) -> int:
     return 0 if "ok" in statuses and statuses <= {"ok", "unavailable"} else 1
 
 
-def tell(text: str) -> None:
-    """Print on stderr, after all that has been printed on stdout."""
-    sys.stdout.flush()
-    print(text, file=sys.stderr)
-
-
-def warn(warnings: list[str]) -> None:
-    for warning in warnings:
-        tell(f"Warning: {warning}")
-
-
 def _run_for_client(driver: Driver, options: Options) -> SweepResult:
     from knobsweep.launcher.remote.agent.bulletin import BulletinBoard
 
@@ -155,10 +151,6 @@ def _run_for_client(driver: Driver, options: Options) -> SweepResult:
         save_matrix(result.sweep)
     board.ended(result.state)
     return result
-
-
-def _resume_command(sweep_dir: Path) -> str:
-    return f"knobsweep resume {shlex.quote(str(sweep_dir))}"
 
 
 def _conclude(sweep: StoredSweep, as_json: bool, saves: bool) -> None:

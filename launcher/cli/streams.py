@@ -1,4 +1,4 @@
-"""Keeps a closed stdout or stderr from changing what a command does, or its exit code."""
+"""A command's stdout and stderr. A closed one changes neither what it does nor its exit code."""
 
 import errno
 import io
@@ -43,3 +43,14 @@ def _tolerant(descriptor: int, old: TextIO | None) -> TextIO:
     old.flush()
     is_prompt = old.line_buffering or old.write_through
     return io.TextIOWrapper(buffer, old.encoding, old.errors, line_buffering=is_prompt)
+
+
+def tell(text: str) -> None:
+    """Print on stderr, after all that has been printed on stdout."""
+    sys.stdout.flush()
+    print(text, file=sys.stderr)
+
+
+def warn(warnings: list[str]) -> None:
+    for warning in warnings:
+        tell(f"Warning: {warning}")

@@ -15,6 +15,7 @@ from omegaconf.errors import OmegaConfBaseException
 from typing_extensions import Self
 
 from knobsweep.base.errors import UserError, suggest
+from knobsweep.base.nested import for_json, merge
 from knobsweep.base.sweep.markers import map_text
 from knobsweep.base.sweep.space import Axis, Choice, Composition, Space
 from knobsweep.base.wording import listed
@@ -160,7 +161,7 @@ class Composer:
             content = self._file(default.config_path or "")
             for part in reversed(default.package.split(".") if default.package else []):
                 content = {part: content}
-            values = overrides.merge(values, content)
+            values = merge(values, content)
         chosen = defaults.overrides.known_choices
         options = {group: str(option or "none") for group, option in chosen.items()}
         return Composition(self.secrets.withhold(values), options)
@@ -192,13 +193,8 @@ class Composer:
 
 
 def _storable(value: Any) -> Any:
-    """JSON has no infinity, and its keys are text. YAML has `.inf`, and keys such as `true`."""
-    if isinstance(value, dict):
-        return {str(key): _storable(item) for key, item in value.items()}
-    if isinstance(value, list):
-        return [_storable(item) for item in value]
-    is_infinite = isinstance(value, float) and not math.isfinite(value)
-    return f"${{oc.decode:'{value}'}}" if is_infinite else value
+    """Write an infinity so that it is a number again once the config is resolved."""
+    return for_json(value, "${{oc.decode:'{}'}}".format)
 
 
 def stored_axes(space: Space) -> list[Axis]:

@@ -16,6 +16,7 @@ from typing_extensions import Self
 
 from knobsweep.base.errors import UserError, suggest
 from knobsweep.base.interpreter import users_python
+from knobsweep.base.nested import with_text_keys
 from knobsweep.base.sweep.location.client import on_host
 from knobsweep.base.sweep.location.moves import move_paths
 from knobsweep.base.sweep.markers import PLACEHOLDER, for_reading
@@ -155,7 +156,7 @@ class Grid:
             raise UserError(
                 f"The sweep's folder, {for_reading(folder)}, must be known at its start."
             )
-        values = _with_text_keys({key: item for key, item in values.items() if key != "hydra"})
+        values = with_text_keys({key: item for key, item in values.items() if key != "hydra"})
         added = [choice.key.split(".") for choice in typed if choice.line.startswith("+")]
         users_keys = referenced | {".".join(parts[:end]) for parts in added for end in (1, 2)}
         return Point(
@@ -321,10 +322,3 @@ class Grid:
 
 def _group_choice(group: str, option: str) -> Choice:
     return Choice(group, option, f"{group}={option}")
-
-
-def _with_text_keys(value: Any) -> Any:
-    """Turn every key into text. YAML allows keys such as `true`, but the plan's JSON does not."""
-    if isinstance(value, dict):
-        return {str(key): _with_text_keys(item) for key, item in value.items()}
-    return [_with_text_keys(item) for item in value] if isinstance(value, list) else value

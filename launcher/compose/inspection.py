@@ -9,9 +9,9 @@ from hydra.core.plugins import Plugins
 from hydra.errors import HydraException
 
 from knobsweep.base.errors import UserError
+from knobsweep.base.nested import for_json
 from knobsweep.base.sweep.markers import for_reading, map_text
 from knobsweep.base.sweep.space import Choice
-from knobsweep.base.typed import for_json
 from knobsweep.launcher.compose import interpolation, source
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid

@@ -30,6 +30,7 @@ from hydra.errors import HydraException
 from msgspec.structs import replace
 
 from knobsweep.base.errors import UserError
+from knobsweep.base.nested import merge
 from knobsweep.base.sweep.settings import MAX_TRIALS
 from knobsweep.base.sweep.space import Axis, Choice
 from knobsweep.base.typed import SpeltFloat
@@ -223,13 +224,6 @@ def undo_edits(values: Any, edited: Any, original: Any) -> Any:
 def _same(one: object, other: object) -> bool:
     # `1 == True`, and NaN differs from itself.
     return repr(one) == repr(other)
-
-
-def merge(base: Any, update: Any) -> Any:
-    """Hydra's merge: mappings merge key by key, and all else is replaced. Changes neither."""
-    if isinstance(base, dict) and isinstance(update, dict):
-        return base | {key: merge(base.get(key), value) for key, value in update.items()}
-    return base if update == "???" and base is not None else update
 
 
 def apply(values: Any, choice: Choice, path: list[str] | None = None) -> Any:

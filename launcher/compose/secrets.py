@@ -55,7 +55,8 @@ class Secrets:
         for line, withheld in self._lines.items():
             if word.endswith(line):
                 return word.removesuffix(line) + withheld
-        return redact(word)
+        names = {secret: name for name, secret in self.values.items()}
+        return f"${{secret:{names[word]}}}" if word in names else redact(word)
 
     def _axis(self, axis: Axis) -> Axis:
         if axis.line.partition("=")[2].startswith("range("):

@@ -13,6 +13,7 @@ from omegaconf.errors import OmegaConfBaseException
 
 import knobsweep.conf
 from knobsweep.base.errors import UserError
+from knobsweep.base.nested import merge
 from knobsweep.base.yaml_input import parse_yaml, read_text
 from knobsweep.launcher.compose.hydra_internals import (
     ConfigSearchPathImpl,
@@ -24,7 +25,6 @@ from knobsweep.launcher.compose.hydra_internals import (
 )
 from knobsweep.launcher.compose.hydra_keys import is_other_plugin
 from knobsweep.launcher.compose.interpolation import require_readable
-from knobsweep.launcher.compose.overrides import merge
 from knobsweep.launcher.compose.schema import default_values
 
 BUILT_IN_DIR = Path(knobsweep.conf.__file__).parent

@@ -12,7 +12,7 @@ from knobsweep.base.protocol import DeviceType
 from knobsweep.base.sweep.baseline import baseline_index, is_named
 from knobsweep.base.sweep.records import Budget, Configuration, Plan, now
 from knobsweep.base.sweep.settings import DRAWING_SEARCHES, SweepSettings, require_within_limit
-from knobsweep.base.sweep.space import Axis, Choice
+from knobsweep.base.sweep.space import TYPED_WORD, Axis, Choice
 from knobsweep.base.wording import short_name
 from knobsweep.launcher.compose.axes import COMBINATION_KEY
 from knobsweep.launcher.compose.grid import Cell, Grid
@@ -60,9 +60,11 @@ def propose(grid: Grid, argv: list[str], local_device: Callable[[], DeviceType])
     space, secrets = grid.space(), grid.composer.secrets
     warnings = [*grid.warnings, *freezer.warnings, *plan_warnings(frozen, freezer.idle_knobs)]
     warnings += guess_warnings(secrets.values)
+    flag = f"{TYPED_WORD}="
     plan = Plan(
         created_at=now(),
-        argv=[secrets.shown(word) for word in argv],
+        argv=[secrets.shown(word) for word in argv if not word.startswith(flag)],
+        app_command=[secrets.shown(x.removeprefix(flag)) for x in argv if x.startswith(flag)],
         repeats=_repeats(settings, grid.multirun, all(c.predicted for c in configurations)),
         max_repeats=settings.max_repeats,
         seed=settings.seed,

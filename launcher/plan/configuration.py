@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 
 from knobsweep.analysis.sources.logs.formats.schema import chosen_format, load_format_option
 from knobsweep.base.errors import Unavailable, UserError
+from knobsweep.base.nested import for_json
 from knobsweep.base.protocol import Advice, DeviceType, TrialSpec
 from knobsweep.base.sweep.job import Job
 from knobsweep.base.sweep.markers import PLACEHOLDER, for_reading, for_storing, map_text
@@ -20,7 +21,7 @@ from knobsweep.base.sweep.resources import Resources
 from knobsweep.base.sweep.rules import VerdictRules
 from knobsweep.base.sweep.space import Space
 from knobsweep.base.sweep.summary import LogOptions
-from knobsweep.base.typed import convert, for_json
+from knobsweep.base.typed import convert
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.compose.app.keys import under_own_names
 from knobsweep.launcher.compose.point import Point

@@ -14,9 +14,10 @@ from knobsweep.base.interpreter import find_program
 from knobsweep.base.sweep.location.moves import is_built_in
 from knobsweep.base.sweep.markers import env_marker, fill, for_storing, map_text, placeholder
 from knobsweep.base.sweep.records import Launch
+from knobsweep.base.sweep.workload import Workload
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.compose.point import Point
-from knobsweep.launcher.compose.schema import Config, Workload
+from knobsweep.launcher.compose.schema import Config
 from knobsweep.launcher.plan.knobs import Delivery, as_text, deliver
 from knobsweep.launcher.plan.probe import split_knobs
 from knobsweep.launcher.plan.templates import render_templates
@@ -84,17 +85,15 @@ def why_it_cannot_start(launch: Launch, config: Config) -> str | None:
     if config.slurm and config.slurm.setup:
         return None
     path = fill(launch.env.get("PATH", env_marker("PATH")), {}, os.environ)
-    script = None if config.workload.revision else launch.script
-    problem = _missing_part(launch.cwd, launch.command[0], script, path)
-    if launch.evaluate and not problem:
-        script = None if config.workload.revision else Launch(command=launch.evaluate).script
-        problem = _missing_part(launch.cwd, launch.evaluate[0], script, path)
-        return problem and f"workload.evaluate: {problem.replace('.command', '.evaluate')}"
-    return problem
+    for key, command in (("command", launch.command), ("evaluate", launch.evaluate)):
+        script = None if config.workload.revision else Launch(command=command).script
+        if command and (problem := _missing_part(key, launch.cwd, command[0], script, path)):
+            return problem if key == "command" else f"workload.{key}: {problem}"
+    return None
 
 
 @functools.cache
-def _missing_part(cwd: str, program: str, script: str | None, path: str) -> str | None:
+def _missing_part(key: str, cwd: str, program: str, script: str | None, path: str) -> str | None:
     if not Path(cwd).is_dir():
         return f"workload.cwd {cwd} is not a folder. Point it at the trainer's folder."
     if not find_program(program, cwd, path):
@@ -102,7 +101,7 @@ def _missing_part(cwd: str, program: str, script: str | None, path: str) -> str 
             return f"'{program}' is not a program. No shell runs the command: use workload.env."
         if Path(cwd, program).is_file():
             return f"{program} cannot be run as it is. Put its interpreter first: python {program}."
-        return f"The command '{program}' was not found. Check workload.command and the PATH."
+        return f"The command '{program}' was not found. Check workload.{key} and the PATH."
     if script and not Path(cwd, script).exists():
         return f"There is no {script} in {cwd}. Set workload.cwd to the trainer's folder."
     return None

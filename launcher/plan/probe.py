@@ -4,8 +4,8 @@ from typing import Any
 
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.probe import TORCH_KNOBS, Probe, TorchKnobs, given
+from knobsweep.base.sweep.workload import Workload
 from knobsweep.base.typed import convert
-from knobsweep.launcher.compose.schema import Workload
 
 
 def split_knobs(knobs: dict[str, Any], workload: Workload) -> tuple[dict[str, Any], Probe | None]:

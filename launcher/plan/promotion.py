@@ -4,6 +4,7 @@ import contextlib
 import math
 import os
 import pkgutil
+import re
 import shutil
 import statistics
 import sys
@@ -16,10 +17,11 @@ from msgspec.structs import replace
 from knobsweep.base.errors import Unavailable, UserError
 from knobsweep.base.protocol import Advice, Production
 from knobsweep.base.sweep.markers import fill, has_trial_marker, trial_marker
-from knobsweep.base.sweep.records import Configuration, Limits
+from knobsweep.base.sweep.records import Configuration, Limits, Plan
 from knobsweep.base.sweep.summary import Summary
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.compose.app.keys import SINGLE_RUN
+from knobsweep.launcher.compose.overrides import key_of
 from knobsweep.launcher.plan.templates import render_templates
 from knobsweep.launcher.project.frozen.manifest import read_manifest
 
@@ -204,6 +206,16 @@ def as_users_own(configuration: Configuration) -> Configuration:
         if not name.startswith("KNOBSWEEP_TRIAL_") or name in " ".join(command)
     }
     return replace(configuration, launch=replace(launch, command=command, env=env))
+
+
+def without_rounds_seed(configuration: Configuration, plan: Plan) -> Configuration:
+    """Leave a Hydra app its own seed, unless the user's command has set that key."""
+    if not plan.app_command:
+        return configuration
+    launch, typed = configuration.launch, set(map(key_of, plan.app_command))
+    ours = re.compile(rf"[\w.]+={trial_marker('seed')}")
+    command = [x for x in launch.real_command if not ours.fullmatch(x) or key_of(x) in typed]
+    return replace(configuration, launch=replace(launch, command=command, trial_words=0))
 
 
 def named_variables(

@@ -12,6 +12,7 @@ from typing import Protocol
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.location.mirror import Mirror
+from knobsweep.base.wording import resume_command
 from knobsweep.launcher.host.stop import handling_stop_signals
 from knobsweep.launcher.remote.agent import messages
 from knobsweep.launcher.remote.agent.server import Agent
@@ -210,7 +211,7 @@ class Watch:
 
     @property
     def _resume(self) -> str:
-        return f"knobsweep resume {shlex.quote(str(self.sweep_dir))}"
+        return resume_command(self.sweep_dir)
 
     def _say_it_goes_on(self) -> None:
         self.screen.tell(f"The sweep goes on, on {self.session.host}. To follow it: {self._resume}")

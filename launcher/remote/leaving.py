@@ -12,7 +12,7 @@ from knobsweep.base.atomic import move_aside
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.location.mirror import Mirror
 from knobsweep.base.sweep.store import StoredSweep, read_sweep
-from knobsweep.base.wording import counted, listed, printable
+from knobsweep.base.wording import counted, listed, printable, resume_command
 from knobsweep.launcher.remote.agent.server import Agent
 from knobsweep.launcher.remote.mirroring import pull_written
 from knobsweep.launcher.remote.session import Session
@@ -62,7 +62,7 @@ def take_leave(session: Session, sweep_dir: Path, mirror: Mirror) -> str:
         lines.append(
             f"The trainer could not import what it needs on {host}. Start the sweep anew with "
             "workload.python set to an environment there that has it. Or install it, and then: "
-            f"knobsweep resume {shlex.quote(str(sweep_dir))} --retry-failed"
+            f"{resume_command(sweep_dir)} --retry-failed"
         )
     elif is_production and not lines:
         lines.append(

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import shlex
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -12,6 +11,7 @@ import psutil
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.paths import CANCEL_FILE, HALT_FILE
 from knobsweep.base.sweep.store import read_plan
+from knobsweep.base.wording import resume_command
 from knobsweep.launcher.executors.router import Router
 from knobsweep.launcher.host.guardian import Guardian
 from knobsweep.launcher.host.process_tree import describe, new_driver_tag
@@ -65,8 +65,9 @@ class Driver:
                 raise
             finally:
                 if not self.sweep_dir.exists() and (folder := self._folder_now()):
-                    go_on = f"knobsweep resume {shlex.quote(str(folder))}"
-                    listener.note(f"The sweep's folder has moved. To go on: {go_on}")
+                    listener.note(
+                        f"The sweep's folder has moved. To go on: {resume_command(folder)}"
+                    )
 
     def _folder_now(self) -> Path | None:
         files = psutil.Process().open_files()

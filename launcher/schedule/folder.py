@@ -1,7 +1,6 @@
 """Creates the folder of a new sweep and freezes its plan there."""
 
 import itertools
-import shlex
 from datetime import datetime
 from pathlib import Path
 
@@ -13,6 +12,7 @@ from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.records import Plan
 from knobsweep.base.sweep.store import write_record
 from knobsweep.base.user_path import user_path
+from knobsweep.base.wording import resume_command
 from knobsweep.launcher.project.freezing import freeze_new
 
 
@@ -20,7 +20,7 @@ class FolderTaken(UserError):
     def __init__(self, folder: Path) -> None:
         super().__init__(
             f"{folder} already holds a sweep, and nothing is overwritten. Choose another folder, "
-            f"or go on with `knobsweep resume {shlex.quote(str(folder))}`."
+            f"or go on with `{resume_command(folder)}`."
         )
 
 

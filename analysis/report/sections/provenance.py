@@ -40,7 +40,7 @@ def _facts(sweep: StoredSweep) -> Table:
     starts = [trial.start for trial in sweep.trials if trial.start]
     facts = {
         "folder": [str(sweep.directory)],
-        "command": [shlex.join(["knobsweep", *plan.argv])] if plan.argv else [],
+        "command": [shlex.join(plan.command)] if plan.command else [],
         "created": [plan.created_at],
         "trials": [f"{len(sweep.trials):,}"],
         "rounds": [f"{len(sweep.rounds)} (repeats={plan.repeats}, seed={plan.seed})"]

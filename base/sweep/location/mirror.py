@@ -2,7 +2,6 @@
 
 import os
 import re
-import shlex
 from pathlib import Path
 from typing import Annotated
 
@@ -13,6 +12,7 @@ from knobsweep.base.sweep.location.moves import Move, latest_move
 from knobsweep.base.sweep.paths import PLAN_FILE
 from knobsweep.base.sweep.records import FORMAT_VERSION
 from knobsweep.base.typed import Settings
+from knobsweep.base.wording import resume_command
 
 MIRROR_FILE = "mirror.json"
 MIRROR_LOCK_FILE = "mirror.lock"
@@ -78,7 +78,7 @@ class Mirror(msgspec.Struct, frozen=True, kw_only=True):
         time = self.copied_at[:19].replace("T", " ")
         return [
             f"This sweep was still running on {self.ssh.host} at {time}, when it was last copied "
-            f"here. To follow it: knobsweep resume {shlex.quote(str(sweep_dir))}"
+            f"here. To follow it: {resume_command(sweep_dir)}"
         ]
 
 

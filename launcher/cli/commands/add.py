@@ -16,6 +16,7 @@ from knobsweep.base.user_path import user_path
 from knobsweep.base.wording import listed
 from knobsweep.launcher.cli import running
 from knobsweep.launcher.cli.commands import sweep as sweep_command
+from knobsweep.launcher.cli.streams import tell, warn
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid
 from knobsweep.launcher.executors.router import count_slots
@@ -45,7 +46,7 @@ def main(argv: list[str]) -> int:
     grid = _grid_of(sweep.plan, freezer)
     added, secrets = more_configurations(sweep.plan, grid, arguments.overrides, around, freezer)
     os.environ.update(secrets)
-    running.warn([*dict.fromkeys(freezer.warnings), *guess_warnings(secrets)])
+    warn([*dict.fromkeys(freezer.warnings), *guess_warnings(secrets)])
     plan = replace(sweep.plan, configurations=[*sweep.plan.configurations, *added])
     groups = {each.group for each in added}
     baselines = [each for each in plan.configurations if each.is_baseline and each.group in groups]
@@ -59,12 +60,9 @@ def main(argv: list[str]) -> int:
         stored = read_sweep(sweep.directory)
         # Fresh trials of the baseline run beside them: the machine may have changed since.
         stored.append(added, spread_rounds(plan, repeats, free_numbers(stored), count_slots))
-        running.tell(f"Added {listed([each.name for each in added])}.")
+        tell(f"Added {listed([each.name for each in added])}.")
 
-    options = running.Options(
-        detach=arguments.detach, as_json=arguments.json, for_client=arguments.for_client
-    )
-    return running.exit_code(running.drive(sweep.directory, prepare, options))
+    return running.exit_code(running.drive(sweep.directory, prepare, running.Options.of(arguments)))
 
 
 def _grid_of(plan: Plan, freezer: Freezer) -> Grid:
@@ -80,7 +78,7 @@ def _grid_of(plan: Plan, freezer: Freezer) -> Grid:
     raise UserError(
         "This sweep did not store its config files, and those that are here give other "
         "configurations. Run `add` in the folder where the sweep began, or run its command again "
-        f"with the new values: {shlex.join(['knobsweep', *plan.argv])}"
+        f"with the new values: {shlex.join(plan.command)}"
     )
 
 

@@ -1,10 +1,10 @@
 """`knobsweep cancel DIR`: stops a sweep's processes and Slurm jobs. Finished trials are kept."""
 
 import argparse
-import shlex
 import sys
 
 from knobsweep.base.user_path import user_path
+from knobsweep.base.wording import resume_command
 from knobsweep.launcher.cli.hosting import cancel_where_it_runs
 
 
@@ -20,7 +20,7 @@ def main(argv: list[str]) -> int:
     if stopped.left_running:
         print("Ended what its dead driver had left running.")
     if stopped.may_be_live:
-        print(f"Cancelled. To go on: knobsweep resume {shlex.quote(str(sweep_dir))}")
+        print(f"Cancelled. To go on: {resume_command(sweep_dir)}")
     else:
         print("\n".join(stopped.notes) or f"Nothing is running in {sweep_dir}.")
     return 0

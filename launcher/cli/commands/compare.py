@@ -17,13 +17,13 @@ from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.records import Plan
 from knobsweep.base.sweep.rules import ObjectiveName
-from knobsweep.launcher.cli import running
 from knobsweep.launcher.cli.command_line import command_words
 from knobsweep.launcher.cli.commands.sweep import config_dir
 from knobsweep.launcher.cli.planning import plan_here
 from knobsweep.launcher.cli.progress.display import Display
 from knobsweep.launcher.cli.starter import files as starter
 from knobsweep.launcher.cli.starter.script import Script
+from knobsweep.launcher.cli.streams import tell, warn
 from knobsweep.launcher.cli.text.decision import EXIT_CODES, decision_of, decision_text
 from knobsweep.launcher.cli.text.dry_run import print_dry_run
 from knobsweep.launcher.compose.composer import Composer
@@ -75,8 +75,9 @@ def _propose(arguments: argparse.Namespace, words: list[str], argv: list[str]) -
     lines = [] if "workload" in keys else ["workload=command"]
     if words or "workload" not in keys:
         script = Script(command_words(words, "compare"), Path.cwd())
-        command = list(map(starter.as_own_text, script.seeded_command()))
-        lines.append(f"workload.command={spelling(command)}")
+        command, trial_args = script.seeded()
+        lines.append(f"workload.command={spelling(list(map(starter.as_own_text, command)))}")
+        lines += [f"workload.trial_args={spelling(trial_args)}"] * bool(trial_args)
         lines += [f"workload.pass_knobs={script.style()}"] * ("workload" not in keys)
     lines.append("workload.reseed=true")
     lines += [f"workload.revision={spelling(arguments.against)},null", "repeats=auto"]
@@ -101,7 +102,7 @@ def _race(proposal: Proposal, may_reuse: bool) -> SweepResult:
     require_enough_budget(plan, count_slots)
     sweep_dir = claim_folder(proposal.folder) if proposal.folder else _new_folder()
     with sole_driver(sweep_dir) as driver:
-        running.warn(begin_sweep(sweep_dir, with_stored_seeds(plan, sweep_dir.parent)))
+        warn(begin_sweep(sweep_dir, with_stored_seeds(plan, sweep_dir.parent)))
         with _listener(sweep_dir) as listener:
             result = race_incumbent(
                 sweep_dir, lambda search: driver.run(listener, search=search), may_reuse
@@ -134,7 +135,7 @@ def _free_disk(plan: Plan) -> None:
 
 class _Notes(Listener):
     def note(self, text: str) -> None:
-        running.tell(text)
+        tell(text)
 
 
 @contextlib.contextmanager

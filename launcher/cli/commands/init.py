@@ -24,6 +24,7 @@ from knobsweep.launcher.cli.progress.display import Display
 from knobsweep.launcher.cli.starter import files as starter
 from knobsweep.launcher.cli.starter.readiness import fixed_seed, lacks
 from knobsweep.launcher.cli.starter.script import Script
+from knobsweep.launcher.cli.streams import warn
 from knobsweep.launcher.cli.text.summary import summary_text
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid
@@ -53,12 +54,11 @@ def main(argv: list[str]) -> int:
     folder_of_trainer = Path(relative_to(os.path.normpath(cwd), Path.cwd()))
     script = Script(command, cwd)
     style = arguments.style or script.style()
-    seeded = command if "seed" in knobs else script.seeded_command()
-    if seeded != command:
+    seeded, trial_args = (command, []) if "seed" in knobs else script.seeded()
+    if seeded + trial_args != command:
         print("Each round will give the trainer a seed of its own, as ${trial:seed}.")
-    command, trial_args = seeded[: len(command)], seeded[len(command) :]
     secrets = Secrets()
-    command = secrets.withhold(list(map(starter.as_own_text, command)), "workload.command")
+    command = secrets.withhold(list(map(starter.as_own_text, seeded)), "workload.command")
     knobs = secrets.withhold(knobs, "knobs")
     os.environ.update(secrets.values)
     workload_file = folder / "workload" / f"{arguments.name}.yaml"
@@ -143,7 +143,7 @@ def _parser() -> argparse.ArgumentParser:
 
 def _knob(text: str) -> tuple[str, list[str]]:
     name, _, values = text.partition("=")
-    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or not values:
+    if not re.fullmatch(r"[\w-]+(\.[\w-]+)*", name) or not values.strip(","):
         raise UserError(f"--knob '{text}' must look like batch_size=8,16.")
     choices: list[str] = []
     for part in values.split(","):
@@ -178,7 +178,7 @@ def _try(folder: Path, workload: str, seconds: float) -> tuple[int, Trial | None
     sweep_dir = claim_folder(None)
     # One trial makes no matrix worth showing; what was read from its log is the news.
     with sole_driver(sweep_dir) as driver:
-        running.warn(begin_sweep(sweep_dir, plan))
+        warn(begin_sweep(sweep_dir, plan))
         with Display(io.StringIO(), sweep_dir) as progress:
             result = driver.run(progress)
     if result.state == "stopped":

@@ -12,6 +12,7 @@ from msgspec.structs import replace
 from knobsweep.base.errors import UserError
 from knobsweep.base.protocol import TrialSpec
 from knobsweep.base.user_path import user_path
+from knobsweep.launcher.cli.streams import warn
 from knobsweep.workloads.predict import display
 from knobsweep.workloads.predict.astra.options import CacheMode
 from knobsweep.workloads.predict.deepflow.job import read_deepflow
@@ -55,7 +56,7 @@ def _predict(arguments: argparse.Namespace, job: Job) -> None:
         print(json.dumps(estimate.as_json() | {"backend": job.backend, "warnings": warnings}))
     else:
         print(display.estimate_text(job, estimate, for_scripts=bool(arguments.hardware_config)))
-    _warn(warnings)
+    warn(warnings)
     if arguments.output_dir:
         path = write_result_file(job, estimate, arguments.output_dir)
         print(f"Results written to {path}", file=sys.stderr if arguments.json else sys.stdout)
@@ -68,13 +69,7 @@ def _search(arguments: argparse.Namespace, job: Job) -> None:
         print("\n".join(map(json.dumps, rows)))
     else:
         print(display.ranking_text(job, ranking, rows))
-    _warn(job.warnings)
-
-
-def _warn(warnings: list[str]) -> None:
-    sys.stdout.flush()
-    for warning in warnings:
-        print(f"Warning: {warning}", file=sys.stderr)
+    warn(job.warnings)
 
 
 def _table(arguments: argparse.Namespace, source: Source | None) -> None:
@@ -86,7 +81,7 @@ def _table(arguments: argparse.Namespace, source: Source | None) -> None:
         print("\n".join(json.dumps(outcome.as_json()) for outcome in outcomes))
     elif text := display.outcomes_text(outcomes):
         print(text)
-    _warn(warnings)
+    warn(warnings)
     if arguments.plot:
         from knobsweep.workloads.predict.tables.plot import plot_outcomes
 

@@ -9,7 +9,7 @@ from knobsweep.analysis.report.document import Paragraph
 from knobsweep.analysis.report.render.terminal import print_blocks
 from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.typed import Seconds, convert
-from knobsweep.launcher.cli.running import tell
+from knobsweep.launcher.cli.streams import tell
 from knobsweep.launcher.cli.tuning.profile_text import offer_blocks, profile_json, time_blocks
 from knobsweep.launcher.cli.tuning.runs import LONGEST_START_S, RunFailed, Runs, parse
 from knobsweep.launcher.tuning.offers import offers_for

@@ -3,25 +3,23 @@
 import argparse
 import dataclasses
 import json
-import shlex
 import sys
 import time
-from pathlib import Path
 
 from msgspec.structs import replace
 
 from knobsweep.analysis.report import build_report
 from knobsweep.base.duration import seconds_text
 from knobsweep.base.errors import UserError, suggest
-from knobsweep.base.sweep.location.client import FOR_CLIENT
 from knobsweep.base.sweep.paths import PROMOTED_DIR
 from knobsweep.base.sweep.records import Configuration, Plan, now
 from knobsweep.base.sweep.store import StoredSweep, read_sweep
 from knobsweep.base.sweep.summary import Summary
 from knobsweep.base.typed import PositiveFloat, PositiveInt, convert
 from knobsweep.base.user_path import user_path
-from knobsweep.base.wording import counted, listed, printable
-from knobsweep.launcher.cli.running import Options, exit_code, start_sweep, warn
+from knobsweep.base.wording import counted, listed, printable, resume_command
+from knobsweep.launcher.cli.running import Options, add_run_flags, exit_code, start_sweep
+from knobsweep.launcher.cli.streams import warn
 from knobsweep.launcher.plan.promotion import (
     DEFAULT_BUDGET_S,
     as_users_own,
@@ -31,6 +29,7 @@ from knobsweep.launcher.plan.promotion import (
     production_warnings,
     uses_trial_value,
     with_todays_templates,
+    without_rounds_seed,
 )
 from knobsweep.launcher.plan.secrets import require_secrets
 from knobsweep.launcher.project.backup import back_up, files_at_risk
@@ -50,9 +49,7 @@ def main(argv: list[str]) -> int:
     )
     parser.add_argument("--config", metavar="NAME", help="this configuration, whatever the verdict")
     parser.add_argument("--launch", action="store_true", help="run it, on the sweep's hardware")
-    parser.add_argument("--detach", action="store_true", help="with --launch: submit and return")
-    parser.add_argument("--json", action="store_true", help="print only JSON on stdout")
-    parser.add_argument(FOR_CLIENT, type=Path, help=argparse.SUPPRESS)
+    add_run_flags(parser)
     arguments = parser.parse_args(argv)
     budget_s = None if arguments.time is None else convert(arguments.time, PositiveFloat, "--time")
     steps = None if arguments.steps is None else convert(arguments.steps, PositiveInt, "--steps")
@@ -60,18 +57,20 @@ def main(argv: list[str]) -> int:
     chosen = _named(sweep, arguments.config) if arguments.config else _winners(sweep)
     if not chosen:
         return 1
+    chosen = [without_rounds_seed(each, sweep.plan) for each in chosen]
     production = [for_production(each, _summaries(sweep, each), budget_s, steps) for each in chosen]
     warn(changed_code_warnings(sweep, chosen))
     frozen = sweep.plan.space.templates if sweep.plan.space else {}
     production = [_in_own_folder(sweep, with_todays_templates(each, frozen)) for each in production]
     for each in production:
         warn(production_warnings(each))
+    # A revision runs in a copy.
+    trials = [] if all(each.launch.revision for each in chosen) else sweep.trials
+    at_risk = files_at_risk(sweep.directory, [t.directory for t in trials if t.directory])
     if not arguments.launch:
+        if at_risk:
+            warn([f"this command replaces your {listed(list(at_risk))}. --launch keeps a copy."])
         for each in production:
-            if at_risk := _at_risk(sweep, each):
-                warn(
-                    [f"this command replaces your {listed(list(at_risk))}. --launch keeps a copy."]
-                )
             _print_run(sweep, each, arguments.json)
         return 0
     if len(production) > 1:
@@ -81,17 +80,15 @@ def main(argv: list[str]) -> int:
         created_at=now(),
         argv=["promote", *argv],
         seed=sweep.plan.seed,
+        seeds=sweep.plan.seeds,
         configurations=production,
     )
     require_secrets(plan)
-    if at_risk := _at_risk(sweep, production[0]):
+    if at_risk:
         folder = sweep.directory / PROMOTED_DIR / f"before-{time.strftime('%Y-%m-%d-%H-%M-%S')}"
         back_up(at_risk, folder)
         warn([f"this run replaces your {listed(list(at_risk))}. A copy is in {folder}."])
-    options = Options(
-        detach=arguments.detach, as_json=arguments.json, for_client=arguments.for_client
-    )
-    return exit_code(start_sweep(plan, None, options))
+    return exit_code(start_sweep(plan, None, Options.of(arguments)))
 
 
 def _in_own_folder(sweep: StoredSweep, configuration: Configuration) -> Configuration:
@@ -100,12 +97,6 @@ def _in_own_folder(sweep: StoredSweep, configuration: Configuration) -> Configur
         folder = sweep.directory / PROMOTED_DIR / configuration.id / "project"
         return in_lasting_copy(sweep.directory, configuration, folder)
     return replace(configuration, launch=replace(configuration.launch, in_place=True))
-
-
-def _at_risk(sweep: StoredSweep, configuration: Configuration) -> dict[str, str]:
-    original = next(each for each in sweep.plan.configurations if each.id == configuration.id)
-    trials = [] if original.launch.revision else sweep.trials
-    return files_at_risk(sweep.directory, [t.directory for t in trials if t.directory])
 
 
 def _named(sweep: StoredSweep, name: str) -> list[Configuration]:
@@ -131,7 +122,7 @@ def _winners(sweep: StoredSweep) -> list[Configuration]:
             if verdict.kind != "inconclusive" and row.name == verdict.best:
                 winners[row.configuration.id] = row.configuration
     if not winners:
-        resume = f"knobsweep resume {shlex.quote(str(sweep.directory))} --repeats {needed}"
+        resume = f"{resume_command(sweep.directory)} --repeats {needed}"
         remedy = f"Add rounds with `{resume}`, or choose" if needed else "Choose one"
         print(
             f"knobsweep: there is no winner to promote. {remedy} with --config NAME.",

@@ -11,14 +11,8 @@ from knobsweep.base.sweep.settings import require_within_limit
 from knobsweep.base.sweep.spending import Cost
 from knobsweep.base.sweep.store import StoredSweep, read_sweep, write_budget
 from knobsweep.base.user_path import user_path
-from knobsweep.launcher.cli.running import (
-    Options,
-    add_run_flags,
-    drive,
-    exit_code,
-    require_ready,
-    tell,
-)
+from knobsweep.launcher.cli.running import Options, add_run_flags, drive, exit_code, require_ready
+from knobsweep.launcher.cli.streams import tell
 from knobsweep.launcher.executors.router import count_slots
 from knobsweep.launcher.plan.rounds import spread_rounds
 from knobsweep.launcher.project.changes import accept_changes
@@ -60,10 +54,7 @@ def main(argv: list[str]) -> int:
         if starts_afresh and has_only_failed(stored) and thaw(sweep_dir):
             tell("No trial has succeeded, so the project is frozen again, as it is now.")
 
-    options = Options(
-        arguments.detach, arguments.retry_failed, arguments.json, arguments.for_client
-    )
-    return exit_code(drive(sweep_dir, prepare, options))
+    return exit_code(drive(sweep_dir, prepare, Options.of(arguments, arguments.retry_failed)))
 
 
 def _parser() -> argparse.ArgumentParser:

@@ -9,10 +9,12 @@ from typing import Any
 
 from knobsweep.base.sweep.store import StoredSweep, Trial, read_sweep
 from knobsweep.base.user_path import user_path
+from knobsweep.base.wording import resume_command
 from knobsweep.launcher.cli.hosting import activity_where_it_runs
 from knobsweep.launcher.cli.progress.live_table import describe_progress
 from knobsweep.launcher.schedule.activity import Activity, has_work_left
 from knobsweep.launcher.trial.progress.heartbeat import read_progress
+from knobsweep.launcher.trial.upkeep.halting import why_halted
 
 
 def main(argv: list[str]) -> int:
@@ -38,12 +40,12 @@ def main(argv: list[str]) -> int:
         print(note)
     for warning in sweep.warnings:
         print(f"Warning: {warning}")
-    folder = shlex.quote(str(sweep.directory))
-    print(
-        f"To go on: knobsweep resume {folder}"
-        if state == "stopped"
-        else f"Matrix: knobsweep report {folder}"
-    )
+    if reason := why_halted(sweep.directory):
+        print(f"The sweep has stopped: {reason}")
+    if state == "stopped":
+        print(f"To go on: {resume_command(sweep.directory)}")
+    else:
+        print(f"Matrix: knobsweep report {shlex.quote(str(sweep.directory))}")
     return 0
 
 

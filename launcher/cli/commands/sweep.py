@@ -6,6 +6,7 @@ from pathlib import Path
 
 from knobsweep import __version__
 from knobsweep.base.sweep.location.client import FOR_CLIENT, stored_client
+from knobsweep.base.sweep.space import TYPED_WORD
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.cli.text.help import help_text
 
@@ -76,6 +77,7 @@ def parser() -> argparse.ArgumentParser:
     parser.add_argument("--run", "-r", dest="multirun", action="store_false", default=False)
     parser.add_argument("--json", action="store_true")
     parser.add_argument(FOR_CLIENT, type=Path)
+    parser.add_argument(TYPED_WORD)
     parser.add_argument("--config-dir", "-cd", "--config-path", "-cp")
     parser.add_argument("--config-name", "-cn", default="config")
     parser.add_argument("--cfg", "-c", choices=["job", "all"])

@@ -16,7 +16,7 @@ from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.store import read_sweep
 from knobsweep.base.wording import counted, listed
-from knobsweep.launcher.cli.running import tell
+from knobsweep.launcher.cli.streams import tell
 from knobsweep.launcher.cli.tuning.handoff import HandOff, outcome_blocks
 from knobsweep.launcher.cli.tuning.profile_text import (
     offer_blocks,

@@ -6,7 +6,7 @@ import shlex
 from pathlib import Path
 
 from knobsweep.base.sweep.summary import LogOptions, Summary
-from knobsweep.launcher.compose.schema import KnobStyle
+from knobsweep.base.sweep.workload import KnobStyle
 
 _WARMUP_SHARE = 0.2
 _WORKLOAD = """\

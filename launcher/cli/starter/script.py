@@ -5,8 +5,8 @@ import re
 from dataclasses import dataclass
 from pathlib import Path
 
+from knobsweep.base.sweep.workload import KnobStyle
 from knobsweep.base.typed import as_boolean
-from knobsweep.launcher.compose.schema import KnobStyle
 
 _ROUNDS_SEED = "${trial:seed}"
 # These libraries make an option of each field of a dataclass. Hugging Face's has a seed.
@@ -54,8 +54,8 @@ class Script:
         switches = [name for name in knobs if all(as_boolean(x) is not None for x in knobs[name])]
         return {name: route for name in switches if (route := self._route(name))}
 
-    def seeded_command(self) -> list[str]:
-        """Return the command with the round's seed, if the trainer is seen to take one."""
+    def seeded(self) -> tuple[list[str], list[str]]:
+        """Return the command, and arguments for trials only, that give it the round's seed."""
         words = list(self._command)
         for index, word in enumerate(words):
             if re.fullmatch(r"(--)?seed=\d+", word):
@@ -64,7 +64,7 @@ class Script:
                 words[index] = _ROUNDS_SEED
         takes_seed = "seed" in self._options or _HUGGING_FACE.search(self.source)
         is_given = any(re.match(r"(--)?seed\b", word) or _ROUNDS_SEED in word for word in words)
-        return [*words, f"--seed={_ROUNDS_SEED}"] if takes_seed and not is_given else words
+        return words, [f"--seed={_ROUNDS_SEED}"] if takes_seed and not is_given else []
 
     def example_sweep(self) -> str:
         """Return an override to start with: the command's own batch size and twice that."""

@@ -21,6 +21,7 @@ from knobsweep.launcher.cli.hosting import sweep_on_host
 from knobsweep.launcher.cli.planning import plan_here
 from knobsweep.launcher.cli.starter.files import as_own_text
 from knobsweep.launcher.cli.starter.script import Script
+from knobsweep.launcher.cli.streams import tell
 from knobsweep.launcher.compose.composer import Composer
 from knobsweep.launcher.compose.grid import Grid
 from knobsweep.launcher.compose.overrides import key_of, quote
@@ -121,7 +122,7 @@ class Runs:
         if trials[0].summary.status == "ok":
             return self, Profile.of(trials[0])
         if self.trainer and self.trial_args() and trials[0].summary.status == "crashed":
-            running.tell(f"It failed with the options of {self.trainer.name}. Trying it as it is.")
+            tell(f"It failed with the options of {self.trainer.name}. Trying it as it is.")
             return replace(self, trainer=None).profiled(training_s, limit_s)
         raise RunFailed(trials[0])
 

@@ -20,7 +20,7 @@ from omegaconf import DictConfig, OmegaConf
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.sweep.settings import flatten
-from knobsweep.base.sweep.space import Axis
+from knobsweep.base.sweep.space import TYPED_WORD, Axis
 from knobsweep.launcher.compose.app import submitit_launcher
 from knobsweep.launcher.compose.app.keys import CONFIG_NAME, OURS
 from knobsweep.launcher.compose.overrides import key_of, parse_axis, spelling
@@ -97,6 +97,7 @@ def _command_line(
     lines += _seed_line(config, settings, axes)
     folder = spelling(str(config.hydra.sweep.dir))
     flags = ["--config-dir", str(settings["config_dir"])] if settings.get("config_dir") else []
+    flags += [f"{TYPED_WORD}={word}" for word in sys.orig_argv]
     return ["-m", "--config-name", CONFIG_NAME, *flags, f"hydra.sweep.dir={folder}", *lines]
 
 

@@ -4,7 +4,6 @@ It runs `knobsweep resume --detach`, which submits the next trials and another s
 of ours runs on a login node, and nothing holds an allocation while it waits.
 """
 
-import contextlib
 import os
 import signal
 import socket
@@ -14,8 +13,7 @@ import time
 
 from knobsweep.base.file_end import read_end
 from knobsweep.base.sweep import paths
-from knobsweep.base.sweep.records import Start
-from knobsweep.base.sweep.store import StoredSweep, read_record, read_sweep
+from knobsweep.base.sweep.store import StoredSweep, read_attempt, read_sweep
 from knobsweep.launcher.executors.slurm.client.queue import Queue, missing_commands
 from knobsweep.launcher.executors.slurm.client.request import ATTACH_INSTEAD
 from knobsweep.launcher.executors.slurm.endings import CANCELLED, PREEMPTED, ending_in
@@ -74,11 +72,8 @@ def _lack_of_progress(sweep: StoredSweep, earlier_jobs: list[str]) -> str | None
 
 
 def _jobs_that_ran_trials(sweep: StoredSweep) -> set[str | None]:
-    jobs = set()
-    for path in sweep.directory.glob(f"{paths.ATTEMPTS}/{paths.START_FILE}"):
-        with contextlib.suppress(ValueError):
-            jobs.add(read_record(path, Start).slurm_job_id)
-    return jobs
+    attempts = map(read_attempt, sweep.directory.glob(paths.ATTEMPTS))
+    return {start.slurm_job_id for start, _ in attempts if start}
 
 
 def _lack_of_slurm(queue: Queue) -> str | None:

@@ -3,8 +3,7 @@
 from pathlib import Path
 
 from knobsweep.base.sweep import paths
-from knobsweep.base.sweep.records import Result, Start
-from knobsweep.base.sweep.store import Trial, read_record
+from knobsweep.base.sweep.store import Trial, read_attempt
 from knobsweep.launcher.trial.progress.heartbeat import read_progress
 from knobsweep.launcher.trial.progress.listener import Listener
 
@@ -24,13 +23,9 @@ class Follower:
                 self._tell(trial, folder, is_running)
 
     def _tell(self, trial: Trial, folder: Path, is_running: bool) -> None:
-        start = result = None
-        try:
-            start = read_record(folder / paths.START_FILE, Start)
-            result = read_record(folder / paths.RESULT_FILE, Result)
-        except (FileNotFoundError, ValueError):
-            if not (start and is_running):
-                return
+        start, result = read_attempt(folder)
+        if not (start and (result or is_running)):
+            return
         if folder not in self._has_ended and start.command:
             self._listener.started(trial.configuration, trial.round, folder)
         self._has_ended[folder] = result is not None

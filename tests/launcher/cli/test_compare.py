@@ -37,6 +37,20 @@ def test_a_loop_of_edits_is_answered_by_exit_codes_and_leaves_git_clean(project)
     assert "One repeat" in compare(3, "repeats=1", rate=1500)
 
 
+def test_a_seed_that_the_command_lacked_is_for_the_trials_only(project):
+    options = "import argparse; argparse.ArgumentParser().add_argument('--seed')\n"
+    project.write("train.py", options + TRAINER.format(rate=1000, loss=2))
+    project.git("init", "-q")
+    project.git("add", ".")
+    project.git("commit", "-qm", "first")
+    said = project.run("compare", "--json", "repeats=1", "--", "python", "train.py", expect=3)
+    decision = json.loads(said.stdout)
+    trials = project.trials(decision["directory"])
+    assert all(trial.start.command[-1] == f"--seed={trial.start.seed}" for trial in trials)
+    printed = project.run("promote", decision["directory"], "--config", decision["edit"]["name"])
+    assert printed.stdout.endswith(" python train.py\n")
+
+
 @pytest.mark.parametrize(
     ("arguments", "complaint"),
     [

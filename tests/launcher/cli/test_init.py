@@ -105,7 +105,7 @@ def test_tyros_switches_and_a_seed_in_the_command_are_recognised(tmp_path):
     script = Script(["python", "t.py", "--seed", "42"], tmp_path)
     routes = script.switch_routes({"use_amp": ["true", "false"], "seed": ["0", "1"]})
     assert routes == {"use_amp": "flag: --use-amp, off_flag: --no-use-amp"}
-    assert script.seeded_command() == ["python", "t.py", "--seed", "${trial:seed}"]
+    assert script.seeded() == (["python", "t.py", "--seed", "${trial:seed}"], [])
 
 
 def test_init_says_what_a_verdict_would_lack(project):
@@ -124,3 +124,8 @@ def test_a_seed_that_a_pytorch_trainer_fixes_is_made_to_follow_the_round(project
     said = project.run("init", "--", "python", "fit.py").stdout
     assert "fixes its seed at 42" in said and "probe." not in said
     assert "reseed: true" in (project.folder / "sweeps/workload/trainer.yaml").read_text()
+
+
+def test_a_knob_without_a_value_is_refused(in_process):
+    said = in_process("init", "--knob", "rate=,", "--", "python", "train.py", expect=2).err
+    assert "must look like" in said

@@ -1,6 +1,7 @@
 """`hydra/sweeper=knobsweep` in a user's own app."""
 
 import json
+import shlex
 import subprocess
 import sys
 
@@ -132,6 +133,25 @@ def test_resume_add_and_promote_work_on_the_folder(project, app):
     subprocess.run(["sh", "-c", line], env=project.env, check=True, stdout=subprocess.DEVNULL)
     promoted = project.journal()[-1]["config"]
     assert (promoted["data"]["batch_size"], promoted["seed"]) == (256, 7)
+
+
+def test_the_real_run_keeps_the_apps_own_seed_and_the_matrix_the_typed_command(project, app):
+    typed = ("data.batch_size=64,128", "hydra.sweeper.repeats=2")
+    app(*typed, "hydra.sweep.dir=out", f"+key={TOKEN}")
+    again = [sys.executable, "train.py", "-m", "hydra/sweeper=knobsweep", *typed]
+    assert shlex.join([*again, "+key='${secret:KEY}'"]) in (project.out / "matrix.md").read_text()
+    project.env["KEY"] = TOKEN
+    assert "seed" not in project.run("promote", "out").stdout.partition("train.py")[2]
+    project.run("promote", "out", "--launch")
+    promoted = project.journal()[-1]["config"]
+    assert (promoted["data"]["batch_size"], promoted["seed"]) == (128, None)
+
+
+def test_the_real_run_has_the_first_of_the_seeds_that_were_typed(project, app):
+    app("data.batch_size=64,128", "seed=11,12")
+    assert " seed=11" in project.run("promote", "out").stdout
+    project.run("promote", "out", "--launch")
+    assert project.journal()[-1]["config"]["seed"] == 11
 
 
 def test_a_search_chooses_among_the_apps_values(project, app):

@@ -152,6 +152,7 @@ def test_a_sweep_whose_trials_fail_alike_stops_and_resumes_once_mended(saver):
     saver.write("model.py", "import absent_module")
     done = saver.sweep(SAVER, "+knobs.rate=range(1,9)", "repeats=2", expect=1)
     assert "failed alike" in done.stderr and "absent_module" in done.stderr.splitlines()[-1]
+    assert "failed alike" in saver.run("status", "out").stdout
     assert list(saver.statuses().values()).count("pending") >= 8
     saver.write("model.py", "VERSION = 2")
     assert "frozen again" in saver.run("resume", "out").stderr

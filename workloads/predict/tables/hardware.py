@@ -5,9 +5,10 @@ from typing import Any
 
 import msgspec
 
-from knobsweep.base.catalog import built_in_datasheets, merged, part_key
+from knobsweep.base.catalog import built_in_datasheets, part_key
 from knobsweep.base.datasheet import Datasheet
 from knobsweep.base.errors import UserError, suggest
+from knobsweep.base.nested import merge
 from knobsweep.base.typed import convert
 from knobsweep.workloads.predict.layouts import BYTES
 from knobsweep.workloads.predict.tables.reader import Row, read_table
@@ -74,5 +75,5 @@ def _amended(sheet: Datasheet, row: Row, columns: dict[str, tuple[str, ...]]) ->
         if change:
             for key in reversed(keys):
                 change = {key: change}
-            values = merged(values, change)
+            values = merge(values, change)
     return convert(values, Datasheet, "")
