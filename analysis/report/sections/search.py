@@ -7,7 +7,7 @@ from collections import Counter
 from typing import TYPE_CHECKING
 
 from knobsweep.analysis.report.document import Block, Bullets, Column, Heading, Paragraph, table
-from knobsweep.base.duration import duration_text
+from knobsweep.base.duration import duration_text, time_text
 from knobsweep.base.wording import bounds_text, counted, factor, listed
 
 if TYPE_CHECKING:
@@ -65,14 +65,11 @@ def _spending(findings: Findings) -> str:
     plan, spent = findings.sweep.plan, findings.spent
     tried = len({one.cell for one in findings.estimates.screened})
     size = f" of {plan.space.size:,}" if plan.space and plan.space.size else ""
-    text = f"It screened {tried:,}{size} configurations, and spent {duration_text(spent.seconds)}"
-    text += f" of {duration_text(plan.budget.seconds)}" if plan.budget.seconds else ""
+    text = f"It screened {tried:,}{size} configurations, and spent {time_text(spent.seconds)}"
+    text += f" of {time_text(plan.budget.seconds)}" if plan.budget.seconds else ""
     text += f" on {counted(int(spent.trials), 'trial')}."
     if (grid_s := findings.grid_s()) and grid_s > spent.seconds:
-        text += (
-            f" The whole grid, three times, would take about {duration_text(grid_s)}: "
-            f"{duration_text(grid_s - spent.seconds)} saved."
-        )
+        text += f" The whole grid, three times, would take about {duration_text(grid_s)}."
     return f"{text} Only the finalists' fresh trials count for the verdict: others may be faster."
 
 

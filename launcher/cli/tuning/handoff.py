@@ -17,11 +17,12 @@ from knobsweep.analysis.report.sections.search import (
     search_blocks,
     unconfirmed_blocks,
 )
+from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.rows import Row
 from knobsweep.base.sweep.markers import for_reading
 from knobsweep.base.sweep.probe import given
 from knobsweep.base.wording import number
-from knobsweep.launcher.cli.tuning.profile_text import time_blocks
+from knobsweep.launcher.cli.tuning.profile_text import brief_time_blocks
 from knobsweep.launcher.tuning.offers import paste_line
 from knobsweep.launcher.tuning.profile import Profile
 
@@ -51,17 +52,39 @@ class HandOff:
 def outcome_blocks(report: Report, profile: Profile) -> list[Block]:
     (findings,) = report.searches
     if findings.has_found_nothing:
-        return [*search_blocks(findings), *time_blocks(profile), nothing_found(findings)]
+        return [*search_blocks(findings), *brief_time_blocks(profile), nothing_found(findings)]
     if not findings.has_confirmed:
         return [*search_blocks(findings), *unconfirmed_blocks(findings)]
     comparison = report.comparisons[0]
     blocks = search_blocks(findings)
     verdict = [Heading("Result"), *verdict_blocks(comparison, report.folder)]
     winner, baseline = findings.winner, comparison.baseline
-    if not (winner and baseline):
-        return [*blocks, *time_blocks(profile), *verdict]
-    blocks += [*_before_and_after(winner, baseline), *job_blocks(comparison), *verdict]
-    return [*blocks, *_keeping(HandOff.of(winner, baseline, profile), findings)]
+    if winner and baseline:
+        blocks += [*_before_and_after(winner, baseline), *job_blocks(comparison), *verdict]
+        hand_off = HandOff.of(winner, baseline, profile)
+        blocks += [Heading("To keep it"), *_steps(hand_off)]
+        blocks += _launching(findings) if hand_off.lines else []
+    else:
+        blocks += [*brief_time_blocks(profile), *verdict]
+    if baseline and (rival := _unproven(comparison, winner)):
+        warning = f"{rival.name} is faster, but these trials do not show that its quality holds."
+        blocks += [Heading("To try it anyway"), Paragraph(warning, "unsure")]
+        blocks += _steps(HandOff.of(rival, baseline, profile))
+    return blocks
+
+
+def _unproven(comparison: Comparison, winner: Row | None) -> Row | None:
+    """Return a finalist that is ahead of the winner, and whose quality alone is still open."""
+    margin = comparison.rules.margin
+    to_beat = winner.speedup.value * (1 + margin) if winner and winner.speedup else 1
+    ahead = {
+        row: row.speedup.value
+        for row in comparison.configurations
+        if row.speedup and row.speedup.is_gain(margin) and row.speedup.value > to_beat
+        if [(one.kind, one.state) for one in row.lacking] == [("same_quality", "open")]
+        if not row.failed_gates
+    }
+    return max(ahead, key=ahead.__getitem__, default=None)
 
 
 def _before_and_after(winner: Row, baseline: Row) -> list[Block]:
@@ -91,8 +114,8 @@ def _median(values: Iterable[float | None]) -> float | None:
     return statistics.median(known) if known else None
 
 
-def _keeping(hand_off: HandOff, findings: Findings) -> list[Block]:
-    blocks: list[Block] = [Heading("To keep it")]
+def _steps(hand_off: HandOff) -> list[Block]:
+    blocks: list[Block] = []
     if hand_off.variables:
         words = [f"{name}={shlex.quote(value)}" for name, value in hand_off.variables.items()]
         blocks += [
@@ -103,13 +126,16 @@ def _keeping(hand_off: HandOff, findings: Findings) -> list[Block]:
         added = Paragraph(shlex.join(hand_off.arguments), "command")
         blocks += [Paragraph("Add this to your command:"), added]
     if hand_off.lines:
-        folder = shlex.quote(str(findings.sweep.directory))
         blocks += [
             Paragraph("Put this into your script:"),
             *(Paragraph(line, "command") for line in hand_off.lines),
-            Paragraph(
-                "Or leave the script as it is, and start the real run with all of it applied:"
-            ),
-            Paragraph(f"knobsweep promote {folder} --launch", "command"),
         ]
     return blocks
+
+
+def _launching(findings: Findings) -> list[Block]:
+    folder = shlex.quote(str(findings.sweep.directory))
+    return [
+        Paragraph("Or leave the script as it is, and start the real run with all of it applied:"),
+        Paragraph(f"knobsweep promote {folder} --launch", "command"),
+    ]

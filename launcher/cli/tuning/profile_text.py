@@ -11,10 +11,14 @@ from knobsweep.analysis.report.document import (
     Paragraph,
     table,
 )
-from knobsweep.base.wording import counted, factor, number
+from knobsweep.base.wording import counted, factor, listed, number
 from knobsweep.launcher.compose.overrides import spelling
 from knobsweep.launcher.tuning.offers import Offer, advice_for
 from knobsweep.launcher.tuning.profile import Profile
+
+# A bound beyond this would be read as a promise, and no knob makes most of a step vanish.
+_MOST_TELLING_BOUND = 4
+_NAMED_PHASES = 3
 
 
 def time_blocks(profile: Profile) -> list[Block]:
@@ -43,11 +47,23 @@ def time_blocks(profile: Profile) -> list[Block]:
 def offer_blocks(offers: Sequence[Offer]) -> list[Block]:
     if not offers:
         return [Paragraph("The profile shows nothing that a known knob could speed up.")]
-    lines = [
-        f"{setting_text(offer)}: {offer.why}. At most {factor(offer.most_gain)}×."
-        for offer in offers
-    ]
+    lines = [f"{setting_text(offer)}: {offer.why}. {_reach(offer)}." for offer in offers]
     return [Heading("Worth a try"), Bullets(lines)]
+
+
+def brief_time_blocks(profile: Profile) -> list[Block]:
+    """A reminder of where the time goes, for the end of a long search."""
+    longest = sorted(profile.phases_s.items(), key=lambda phase: -phase[1])[:_NAMED_PHASES]
+    shares = [f"{name} ({seconds / (profile.step_s or 1):.0%})" for name, seconds in longest]
+    if not shares:
+        return []
+    return [Paragraph(f"Most of a step goes to {listed(shares)}."), Bullets(advice_for(profile))]
+
+
+def _reach(offer: Offer) -> str:
+    if offer.most_gain > _MOST_TELLING_BOUND:
+        return f"It bears on {1 - 1 / offer.most_gain:.0%} of a step"
+    return f"At most {factor(offer.most_gain)}×"
 
 
 def setting_text(offer: Offer) -> str:

@@ -6,7 +6,7 @@ import msgspec
 from threadpoolctl import threadpool_limits
 
 from knobsweep.analysis.insights.search.estimates import Estimates
-from knobsweep.base.duration import duration_text
+from knobsweep.base.duration import time_text
 from knobsweep.base.sweep.records import Plan, Round
 from knobsweep.base.sweep.settings import SearchName
 from knobsweep.base.sweep.spending import limit_within
@@ -37,7 +37,7 @@ class BudgetedSearch:
     def next(self, sweep: StoredSweep, slots: Slots) -> Step:
         standing = Standing(sweep, Estimates.of(sweep), Account(sweep), self._candidates)
         step = self._step(standing, slots(sweep.plan.configurations[0]))
-        return replace(step, news=_news(standing.account, standing.estimates))
+        return replace(step, news=_news(standing, step))
 
     def _step(self, standing: Standing, slots: int) -> Step:
         sweep, account = standing.sweep, standing.account
@@ -120,11 +120,17 @@ def _confirm(
     ]
 
 
-def _news(account: Account, estimates: Estimates) -> str:
+def _news(standing: Standing, step: Step) -> str:
+    account, estimates = standing.account, standing.estimates
     left = account.budget - account.spent
-    parts = [duration_text(max(0, left.seconds))] if account.budget.seconds < float("inf") else []
+    parts = (
+        [time_text(max(0, round(left.seconds)))] if account.budget.seconds < float("inf") else []
+    )
     parts += [f"{max(0, left.trials):g} trials"] if account.budget.trials < float("inf") else []
     text = f"{' and '.join(parts)} of the budget left."
+    rounds = [*standing.sweep.rounds, *step.rounds]
+    if rounds and rounds[-1].phase == "confirm":
+        return f"{text} Confirming the finalists in fresh trials."
     if not estimates.ranked:
         return text
     best = estimates.ranked[0].configuration
