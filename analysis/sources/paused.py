@@ -56,6 +56,11 @@ def paused_time(
         is_open = (flags & Pause.STARTS > 0) | np.isnan(until_s)
         bounds_s = np.where(is_open, np.inf, until_s - unlogged * step_s)
         excess_s = lengths_s - np.append(counts, 0) * step_s
+        # Where steps are seen to precede a pause's line, they do so after the last record too.
+        is_last = window == len(counts)
+        leads_s = (bounds_s - excess_s[window])[~is_open & ~is_last]
+        if len(leads_s) and np.median(leads_s) > step_s / 2:
+            bounds_s[is_last] -= np.median(leads_s)
     else:
         # Without plain windows to compare with, only a result right after its record will do.
         is_sure = (flags & Pause.ENDS > 0) & (unlogged == 0) & ~np.isnan(until_s)

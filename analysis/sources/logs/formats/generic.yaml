@@ -37,7 +37,7 @@ keys:
   mean_step_time: [step_avg, '^(avg|average|mean)_(dt|(step|iter)_time)']
   mean_tokens_per_s: ['^(avg|average|mean)_(throughput_)?((tokens?|toks?)_(per_)?(s|secs?|second)|tps)', tps_avg]
   mean_samples_per_s: ['^(running_)?(avg|average|mean)_samples_(per_)?(s|secs?|second)']
-  loss: ['^(lm_|tot(al)?_|ce_|nll_|step_|batch_|running_|smooth(ed)?_|(avg|average|mean)_(train(ing)?_)?)?loss', '^loss_(train(ing)?|step|total)']
+  loss: ['^(lm_|tot(al)?_|(over)?all_|ce_|nll_|step_|batch_|running_|smooth(ed)?_|(avg|average|mean)_(train(ing)?_)?)?loss', '^loss_(train(ing)?|step|total)']
   bpb: [bpb, bits_per_byte]
   perplexity: [ppl, perplexity]
   accuracy: ['^((avg|average|mean)_)?(acc|accuracy|prec)(_?(top_?)?1)?', top1]

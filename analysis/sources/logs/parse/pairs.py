@@ -24,8 +24,8 @@ _SUFFIX = re.compile(
 )
 _UNIT_IN_BRACKETS = re.compile(r" ?[(\[]([mun]s|min|[KMG]i?B)[)\]]")
 _PER_DEVICE = re.compile(r"(?i) ?\(?(?:/|per[ -])(?:gpu|device|rank|chip)\b(?! ?[:=\w])")
-# A whole number with a value of its own ends a key, as in `val/loss/512=3.5`.
-_END_OF_A_KEY = re.compile(r"""\d+["']?[:=] ?["']?[-+.]?\d""")
+# A whole number with a value of its own ends a key, as in `val/loss/512=3.5` and `BLEU-4 31.5`.
+_END_OF_A_KEY = re.compile(r"""\d+["']?[:=] ?["']?[-+.]?\d|(?<=[^\W\d]-)\d+[ :=]+\d""")
 # The start of a date, a version, a list, a product, a longer word or a bar: not a value.
 _GOES_ON = re.compile(r"[-.,]\d|\s?\*{1,2}\s?\w|\w|(?<=%)\|[ \d#█-▏]*\|")
 _JOINER = re.compile(

@@ -2,7 +2,6 @@
 
 import functools
 import re
-import zlib
 from collections.abc import Callable, Iterable, Iterator
 from typing import Literal, NamedTuple
 
@@ -16,6 +15,12 @@ from knobsweep.analysis.sources.logs.formats.schema import (
     Failure,
     Format,
     built_in_formats,
+)
+from knobsweep.analysis.sources.logs.parse.bars import may_count_training, title_number
+from knobsweep.analysis.sources.logs.parse.held_out import (
+    as_validation,
+    is_scored,
+    with_held_out_settled,
 )
 from knobsweep.analysis.sources.logs.parse.pairs import (
     NUMBER,
@@ -34,23 +39,13 @@ from knobsweep.base.protocol import MESSAGE_PREFIX
 Kind = Literal["record", "validation", "bar", "other"]
 
 _MAX_CACHED_BYTES = 4_000_000
-# Words that make a later value on the line one from an earlier step.
-_EARLIER_VALUE = re.compile(
-    r"(?i)(?<!new )\b(?:best|lowest|previous|loaded|resum\w+|restor\w+)(?:\b|_(?:step|iter|epoch))"
-)
 _HIDDEN_DIGIT = re.compile(r"(?<![\w@])\d|\d{3}")
 _COUNTER = re.compile(r"\d ?/ ?[\d?]|\dit ")
 _ANNOUNCEMENT = re.compile(
     r"(?i)(?:sav|writ|runn|evaluat|validat|test|checkpoint)ing|start|begin|\bon epoch"
 )
-_BAR_START = re.compile(r"\d+% ?[|━─╸]|[━╸╺]|\| *\d+/|\d+it \[")
-# A bar's title, without a logger's prefix such as `[rank0]:`.
-_LAST_WORDS = re.compile(r"[A-Za-z][^|\]]*$")
-_TRAINING_TITLE = re.compile(r"(?i)train|epoch|step|iter|batch")
 _BAR_COLUMNS = {"step": "bar_step", "total_steps": "bar_total", "elapsed": "bar_elapsed"}
 
-_STEPS = {"step", "previous_step", "sample_step"}
-_TRAINING_ONLY = {*fields.SPEEDS, *fields.MEANS, *fields.SETTINGS, "time"}
 _MEASURES = {*fields.SPEEDS, *TRAINING}
 _MEASURES_WITHOUT_STEP = {"tokens_per_s", "device_tokens_per_s", "epoch_time", *TRAINING}
 _MEASURES_OF_AN_EPOCH = {*_MEASURES, "time", "elapsed", "epoch_time"}
@@ -58,8 +53,6 @@ _PROGRESS = {*fields.MEMORY_KINDS, *fields.MEANS, "tokens", "samples", "elapsed"
 _WITHOUT_STEP = {*HELD_OUT, *fields.SETTINGS, *fields.MEANS}
 _NO_VALUES = {*fields.POSITIONS, *_BAR_COLUMNS.values(), "total_steps", "total_epochs", "rank"}
 _NO_VALUES = _NO_VALUES - {"step", "epoch"} | {"timestamp", "time_of_day"}
-# Trainers rarely compute these on their training data.
-_SCORES = {"map", "miou", "bleu"}
 _ASSIGNS = re.compile(r"=$|: +$")
 _FIELDS_BY_FORM = {
     ("step", "total"): "total_steps",
@@ -168,7 +161,7 @@ class Rules:
         bar = bar if any(pair.field == "bar_step" for pair in pairs) else 0
         kind = _kind({pair.field for pair in pairs})
         pause = 0 if kind in ("record", "validation") else self._pause(line)
-        if kind == "bar" and (pause or not _may_count_training(line)):
+        if kind == "bar" and (pause or not may_count_training(line)):
             pairs, bar, kind = [], 0, "other"
         if kind == "other":
             pairs = _standing_alone(pairs)
@@ -217,10 +210,10 @@ class Rules:
             pairs += find_pairs(line, self.keys)
         unknown = [pair for pair in pairs if not pair.field]
         pairs, bar = [pair for pair in pairs if pair.field], 0
-        if _COUNTER.search(line) and not any(pair.field in _STEPS for pair in pairs):
+        if _COUNTER.search(line) and not any(pair.field in fields.STEPS for pair in pairs):
             for pair in _described_pairs(self._bars, line):
                 pairs.append(pair._replace(field=_BAR_COLUMNS.get(pair.field, pair.field)))
-                bar = _title_number(line)
+                bar = title_number(line)
         # Of several meanings for one number, the first counts.
         first_at = {pair.start: pair for pair in [*pairs, *unknown][::-1]}
         return [pair for pair in [*pairs, *unknown] if first_at[pair.start] is pair], bar
@@ -231,11 +224,11 @@ class Rules:
             return []
         if _any_matches(self._averages, line):
             pairs = _as_averages(pairs)
-        elif _any_matches(self._validation, line) or _is_scored(line, pairs):
-            pairs = _as_validation(pairs)
+        elif _any_matches(self._validation, line) or is_scored(line, pairs):
+            pairs = as_validation(pairs)
         return [
             pair
-            for pair in _with_held_out_settled(line if recalls else "", pairs)
+            for pair in with_held_out_settled(line if recalls else "", pairs)
             if pair.unit in fields.UNITS[fields.dimension_of(pair.field)]
         ]
 
@@ -284,13 +277,13 @@ def _values(labelled: list[Pair], used: list[Pair], span: _Span) -> tuple[Number
 
 def _plainly_logged(line: str, pairs: list[Pair]) -> list[Pair]:
     """On a line without a step, a number may be part of a sentence."""
-    if any(pair.field in (*_STEPS, "epoch") for pair in pairs):
+    if any(pair.field in (*fields.STEPS, "epoch") for pair in pairs):
         return pairs
     return [pair for pair in pairs if _ASSIGNS.search(line, max(0, pair.start - 40), pair.start)]
 
 
 def _standing_alone(pairs: list[Pair]) -> list[Pair]:
-    has_step = any(pair.field in _STEPS for pair in pairs)
+    has_step = any(pair.field in fields.STEPS for pair in pairs)
     return [pair for pair in pairs if not has_step and _stands_alone(pair)]
 
 
@@ -326,7 +319,7 @@ def _described_pairs(patterns: list[re.Pattern[str]], line: str) -> Iterator[Pai
 
 
 def _kind(found: set[str]) -> Kind:
-    has_step, has_held_out = bool(found & _STEPS), not found.isdisjoint(HELD_OUT)
+    has_step, has_held_out = bool(found & fields.STEPS), not found.isdisjoint(HELD_OUT)
     if has_step:
         is_record = found & _MEASURES or (found & _PROGRESS and not has_held_out)
     elif "epoch" in found and "bar_step" not in found:
@@ -342,56 +335,6 @@ def _as_averages(pairs: list[Pair]) -> list[Pair]:
     """Keep only the rates of a closing summary, as means over the whole run."""
     means = (pair._replace(field="mean_" + pair.field.removeprefix("mean_")) for pair in pairs)
     return [pair for pair in means if pair.field in fields.MEANS]
-
-
-def _as_validation(pairs: list[Pair]) -> list[Pair]:
-    pairs = [
-        pair._replace(field=fields.AS_HELD_OUT.get(pair.field, pair.field))
-        for pair in sorted(pairs, key=lambda pair: pair.field in fields.AS_HELD_OUT)
-        if pair.field not in _TRAINING_ONLY and not pair.field.startswith("bar_")
-    ]
-    return pairs if any(pair.field in HELD_OUT for pair in pairs) else []
-
-
-def _is_scored(line: str, pairs: list[Pair]) -> bool:
-    """Whether a score stands with no position and no speed, so that its whole line is held out."""
-    found = {pair.field for pair in pairs}
-    of_training = {*fields.POSITIONS, *fields.SPEEDS, "bar_step"}
-    return bool(found & _SCORES) and not found & of_training and "train" not in line.lower()
-
-
-def _with_held_out_settled(line: str, pairs: list[Pair]) -> list[Pair]:
-    """Take mAP, mIoU and BLEU as held out, except beside a step's loss. Drop earlier values."""
-    found = {pair.field for pair in pairs}
-    if not (found & {*_STEPS, "bar_step"} and "loss" in found):
-        pairs = [
-            pair._replace(field=f"val_{pair.field}") if pair.field in _SCORES else pair
-            for pair in pairs
-        ]
-    past = None if found & _STEPS else _EARLIER_VALUE.search(line)
-    if not past:
-        return pairs
-    recalled = {*HELD_OUT, "epoch"}
-    return [pair for pair in pairs if pair.start < past.start() or pair.field not in recalled]
-
-
-def _title(line: str) -> str:
-    bar = _BAR_START.search(line)
-    title = _LAST_WORDS.search(line, max(0, bar.start() - 200), bar.start()) if bar else None
-    return title[0] if title else ""
-
-
-def _title_number(line: str) -> int:
-    """Return a number for the first word of a bar's title. `Epoch 3` differs from `Epoch`."""
-    word = re.match(r"[A-Za-z]*( \d)?", _title(line))
-    return 1 + zlib.crc32(word[0].encode() if word else b"")
-
-
-def _may_count_training(line: str) -> bool:
-    """Whether a bar without metrics has no title, or one that speaks of training."""
-    title = _title(line)
-    has_other_unit = re.search(r"\d ?(?!it|batch|step|s/)[A-Za-z ]+/s\b", line)
-    return bool(_TRAINING_TITLE.search(title) or not title) and not has_other_unit
 
 
 def _stands_alone(pair: Pair) -> bool:

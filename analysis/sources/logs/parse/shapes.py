@@ -89,7 +89,8 @@ def _shaped(text: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Indices | None]
     is_digit = digits < 10
     is_in_name = ((text | 32) - np.uint8(ord("a")) < 26) | (text == ord("_"))
     is_in_name |= text == ord("@")
-    # Up to two digits after a letter or @ belong to a name, as in `eval_set_12_loss` and `Acc@1`.
+    is_in_name[1:] |= is_in_name[:-1] & (text[1:] == ord("-"))
+    # Up to two digits after these belong to a name, as in `set_12_loss`, `Acc@1` and `BLEU-4`.
     for _ in range(2):
         is_in_name[1:] |= is_in_name[:-1] & is_digit[1:]
     is_masked = is_digit & ~is_in_name

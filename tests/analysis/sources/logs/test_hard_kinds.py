@@ -179,3 +179,24 @@ def test_every_measure_on_an_evaluations_line_is_held_out(opening):
     summary = summarize(lines("step={step} loss=30") + f"{opening} loss: 24.5, ppl: 21.5\n")
     found = [(one.name, one.value) for one in summary.held_out]
     assert found[:2] == [("val_loss", 24.5), ("val_perplexity", 21.5)]
+
+
+@pytest.mark.parametrize("joiner", [" ", ": ", " = "])
+def test_a_number_after_a_hyphen_belongs_to_the_name(joiner):
+    scores = f"Dev BLEU: BLEU-1{joiner}60.5, BLEU-2{joiner}50.5, BLEU-4{joiner}30.5"
+    summary = summarize(lines("Epoch {step} - loss: 2.5\nEpoch {step} - " + scores, range(1, 6)))
+    assert (summary.final_quality.name, summary.final_quality.value) == ("val_bleu", 30.5)
+
+
+def at(seconds):
+    return f"2024-01-02 10:{seconds // 60:02}:{seconds % 60:02},250"
+
+
+def test_the_last_epoch_is_not_a_part_of_the_closing_evaluation():
+    log, now_s = "", 0
+    for epoch in range(1, 13):
+        log += "".join(f"{at(now_s + s)} Epoch {epoch} - loss: 2.5\n" for s in range(10, 101, 10))
+        now_s += 100 + 20 * (epoch % 3 == 0)
+        log += f"{at(now_s)} Epoch {epoch} - val loss: 3.{epoch}\n" * (epoch % 3 == 0)
+    summary = summarize(log)
+    assert (summary.sustained_step_time_s, summary.evaluation_s) == (100, 80)
