@@ -86,6 +86,7 @@ lines:
   - 'Iter\(train\) *\[{step}/{total_steps}\]'
   # PyTorch's MNIST example and its many copies count samples.
   - 'Train Epoch: {epoch} \[{sample_step}/{steps_per_epoch} \( *\d+%\)\]'
+  - '(?i:(?:^|[-:\]]\s|(?:average|minibatch|train|training) )loss at (?:step|iteration)){step}:{loss}'
   # Beside the time of loading data, a bare time is that of a step.
   - '^(?=.*\b[Dd]ata(?:_time)?"?:? *\d).*?(?<![\w-])(?<![Dd]ata )[Tt]ime"?:?{step_time}'
   # A heading, whose epoch holds for the lines under it.

@@ -28,6 +28,8 @@ _STEPS_OF_A_START = 100
 _EPOCHS_OF_A_START = 2
 # A smaller excess in a window with an evaluation may be an ordinary slow step.
 _SMALLEST_PAUSE_SHARE = 0.2
+# A clock that starts anew falls below this share of its last reading.
+_SMALLEST_DIP = 0.75
 _MAX_ERROR_OF_A_MEAN = 0.005
 _BareTime = Literal["running", "step", "step_or_running", "step_or_window", "neither"]
 _REFUSALS: dict[_BareTime, str] = {
@@ -43,6 +45,9 @@ def printed_times(
     rows: Rows, digits: dict[str, float], pauses: Pauses, counts_epochs: bool
 ) -> Printed:
     step, refusals = rows["step"], list[str]()
+    if "elapsed" in rows and _wavers(rows["elapsed"]):
+        rows, digits = dict(rows), {"time": digits.get("elapsed", 0)} | digits
+        rows.setdefault("time", rows.pop("elapsed"))
 
     def digit_s(name: str) -> float:
         return last_digit(rows[name], digits.get(name, 0)) if name in rows else 0
@@ -80,6 +85,14 @@ def printed_times(
         is_every_step=bool((np.diff(recorded[-3:]) == 1).all()),
         time_refusals=refusals,
     )
+
+
+def _wavers(elapsed_s: Column) -> bool:
+    """Whether it often falls a little, as a `total time` of one step does. A clock starts anew."""
+    times_s = elapsed_s[known_rows(elapsed_s)]
+    before_s, after_s = times_s[:-1], times_s[1:]
+    dips = np.count_nonzero((after_s < before_s) & (after_s > _SMALLEST_DIP * before_s))
+    return bool(dips * 3 > np.count_nonzero(after_s > before_s))
 
 
 def _guessed(found: StepValues | None) -> StepValues | None:

@@ -32,6 +32,8 @@ _JOINER = re.compile(
     r"""["']?\s*(?:[:=]|(?<= )is )?\s*(?:["'(~]|\[ *)?(?:tensor\(\[?|np\.\w+\(|Array\()?$"""
 )
 _BOUNDARY = re.compile(r"""=\S*\s|[=|,;:\[\]{}"'\t│]|\s\s| - """)
+# `Val   Loss` is padded to stand under `Train Loss`, and is still one key.
+_PADDING = re.compile(r"(?i)\b(e?val|valid|test|dev) +")
 _NESTED = re.compile(r"""(\w+)["']:\s*\{[^{}]*$""")
 _CAMEL_HUMP = re.compile(r"(?<=[a-z]{2})(?=[A-Z][a-z])")
 _NAMESPACE = re.compile(
@@ -43,6 +45,7 @@ _QUALIFIER = re.compile(
     r"|data|load\w*|save|remaining|eta|target|expected|estimated|initial|aux\w*|z|fwd|bwd|forward"
     r"|backward|optim\w*|compile|epoch|free|available|cpu|final|val\w*|eval\w*|test"
 )
+_LEVEL = re.compile(r"(?:INFO|DEBUG|WARNING) ")
 _STEP_QUALIFIER = re.compile(r"warm_?up|best|max|total|micro|num|every|per|nan|skipped|accum\w*")
 _RANK = re.compile(r"\s*(\d+): |.{0,80}?(?:rank|Rank|RANK|default)[-_ =:\"']{0,3}(\d+)")
 # After a date, or at the start of the line behind at most a level and a rank.
@@ -122,6 +125,8 @@ def find_pairs(line: str, keys: Keys) -> list[Pair]:
     pairs: list[Pair] = []
     qualified: list[Pair] = []
     unknown: list[Pair] = []
+    # The qualified losses, each under its whole name.
+    parts: dict[Pair, str] = {}
     label_start = 0
     for value in _VALUE.finditer(line):
         start, end = value.span()
@@ -159,8 +164,16 @@ def find_pairs(line: str, keys: Keys) -> list[Pair]:
                 found.append(Pair(key, "elapsed" if is_clock else field, "", start, end))
         elif not (total and FIELDS[field] == "score"):  # `9912/10000` counts right answers.
             found.append(Pair(key, field, unit or key_unit, start, end))
+        if found is qualified and key.lower() == "loss" and found:
+            parts[found[-1]] = " ".join(label.split()[-2:])
         if total and field in ("step", "epoch"):
             found.append(Pair(f"{key} N/…", f"total_{field}s", total[2].lower(), *total.span(1)))
+    if len(parts) > 1 and not any(_LEVEL.match(name) for name in parts.values()):
+        # Neither `generator loss` nor `critic loss` is the loss.
+        qualified = [
+            pair._replace(key=parts[pair], field="other_loss") if pair in parts else pair
+            for pair in qualified
+        ]
     return pairs + qualified + unknown
 
 
@@ -200,7 +213,8 @@ def unit_after(line: str, position: int) -> str:
 
 @functools.lru_cache(maxsize=4096)
 def _label(before: str) -> str:
-    return _BOUNDARY.split(_JOINER.sub("", before, count=1))[-1].strip()
+    words = _PADDING.sub(r"\1 ", _JOINER.sub("", before, count=1))
+    return _BOUNDARY.split(words)[-1].strip()
 
 
 def _suffix(line: str, position: int, is_labelled: bool) -> tuple[str, str, int]:

@@ -200,3 +200,38 @@ def test_the_last_epoch_is_not_a_part_of_the_closing_evaluation():
         log += f"{at(now_s)} Epoch {epoch} - val loss: 3.{epoch}\n" * (epoch % 3 == 0)
     summary = summarize(log)
     assert (summary.sustained_step_time_s, summary.evaluation_s) == (100, 80)
+
+
+@pytest.mark.parametrize("split", ["Val   ", "Test  ", "valid  "])
+def test_a_padded_name_is_still_held_out(split):
+    summary = summarize(
+        lines(f"Epoch {{step}}\nTrain Loss: 1.5\n{split}Loss: 2.{{step}}", (1, 2, 3))
+    )
+    assert (summary.final_quality.name, summary.final_quality.value) == ("val_loss", 2.3)
+    assert set(summary.first_losses.values()) == {1.5}
+
+
+def test_a_loss_may_be_named_before_its_step():
+    summary = summarize(lines("Average loss at step {step}: 2.5\nBest loss at step 1: 0.5"))
+    assert (summary.last_step, summary.final_quality.value) == (100, 2.5)
+
+
+def test_a_total_time_that_wavers_is_that_of_each_epoch():
+    line = "[epoch:{step}/12] [loss:0.5] [total time:0:01:{seconds}]"
+    summary = summarize(lines(line, range(1, 13), seconds=lambda epoch: 39 + epoch % 3))
+    assert summary.step_time_s == 100
+
+
+@pytest.mark.parametrize(
+    ("losses", "quality"),
+    [
+        ("Generator Loss: 0.5, Critic Loss: 1.5", None),
+        ("Generator Loss: 0.5, Critic Loss: 1.5, Loss: 2.0", 2),
+        ("INFO loss: 2.0, KL loss: 1.5", 2),
+        ("Generator Loss: 0.5", 0.5),
+    ],
+)
+def test_one_of_several_named_losses_is_not_the_loss(losses, quality):
+    summary = summarize(lines("Iteration: {step}, " + losses))
+    found = summary.final_quality
+    assert (summary.last_step, found and found.value) == (100, quality)
