@@ -28,6 +28,8 @@ _CLOCKS: dict[ClockKind, str] = {"arrival": "arrived", "timestamps": "timestamp"
 # Hugging Face rounds its closing steps/s to 0.001, so a smaller one is too coarse to divide by.
 _SMALLEST_MEAN_STEPS_PER_S = 0.05
 _NOTABLE_SHARE = 0.05
+# The precisions of `1.25K` up to `1M`.
+_ROUNDED_STEPS = [10.0**power for power in range(1, 7)]
 
 
 def read_steps(
@@ -173,6 +175,16 @@ def _warnings(reader: FormatReader, run: Run) -> list[str]:
         warnings.append(
             "The steps are those of a progress bar, and the log has no loss to show that it "
             "counts training. `knobsweep summarize --explain` shows the bar."
+        )
+    if reader.has_unread_epochs:
+        warnings.append(
+            "The epochs start again under another progress bar, and only one bar's part of the "
+            "log is read. Give each part a file of its own."
+        )
+    if (digit := reader.parser.digits.get("step", 1)) in _ROUNDED_STEPS:
+        warnings.append(
+            f"The log rounds its steps, so a value may lie {digit / 2:,.0f} steps from where it "
+            "is placed. Print whole steps."
         )
     if run.went_back and run.went_back[0] not in run.job_ends:
         warnings.append(

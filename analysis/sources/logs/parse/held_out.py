@@ -39,8 +39,23 @@ def with_held_out_settled(line: str, pairs: list[Pair]) -> list[Pair]:
             pair._replace(field=f"val_{pair.field}") if pair.field in _SCORES else pair
             for pair in pairs
         ]
+    if line and not found & fields.STEPS and "train" not in line.lower():
+        pairs = _without_unclear_loss(pairs)
     past = None if found & fields.STEPS else _EARLIER_VALUE.search(line)
     if not past:
         return pairs
     recalled = {*HELD_OUT, "epoch"}
     return [pair for pair in pairs if pair.start < past.start() or pair.field not in recalled]
+
+
+def _without_unclear_loss(pairs: list[Pair]) -> list[Pair]:
+    """In `Valid acc: 0.5 | loss: 1.3`, the first word may hold for the loss too."""
+    starts = [pair.start for pair in pairs if pair.field in HELD_OUT and " " in pair.key]
+    return [
+        pair
+        for pair in pairs
+        if pair.key.lower() != "loss"
+        or pair.field != "loss"
+        or not starts
+        or pair.start < starts[0]
+    ]

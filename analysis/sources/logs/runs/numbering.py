@@ -97,6 +97,12 @@ class FormatReader:
     def runs(self) -> RunSplitter:
         return self._splitters[self.numbering]
 
+    @property
+    def has_unread_epochs(self) -> bool:
+        """Whether the epochs start again under another bar, whose steps are not counted."""
+        epochs = self._splitters.get(_EPOCH)
+        return self.numbering.kind == "bar" and bool(epochs and epochs.count > self.runs.count)
+
     def feed(self, lines: Lines | Records, is_last: bool = False) -> None:
         parsed = self.parser.parse(lines, is_last)
         if not parsed:

@@ -235,3 +235,30 @@ def test_one_of_several_named_losses_is_not_the_loss(losses, quality):
     summary = summarize(lines("Iteration: {step}, " + losses))
     found = summary.final_quality
     assert (summary.last_step, found and found.value) == (100, quality)
+
+
+def test_a_loss_behind_a_held_out_value_is_not_taken_for_the_training_loss():
+    epoch = "[Epoch: {step}] Train acc: 0.5 | loss: 1.5\n[Epoch: {step}] Valid acc: 0.4 | loss: 2.5"
+    summary = summarize(lines(epoch, range(1, 6)))
+    assert (summary.final_quality.value, set(summary.first_losses.values())) == (0.4, {1.5})
+
+
+@pytest.mark.parametrize(("unit", "is_rounded"), [("K", True), ("", False)])
+def test_rounded_steps_are_pointed_out(unit, is_rounded):
+    summary = summarize(lines("step:{step}" + unit + " loss:2.5"))
+    assert warns(summary, "may lie 500 steps from") == is_rounded
+
+
+def test_a_second_phase_under_another_bar_is_pointed_out():
+    first, second = (
+        "".join(
+            bar(total, total, title=f"{name} {epoch}/4: ")
+            + f"{name} {epoch} | Val Loss: 1.{epoch}\n"
+            for epoch in range(1, 5)
+        )
+        for name, total in (("Epoch", 90), ("Tuning Epoch", 40))
+    )
+    assert [warns(summarize(log), "start again") for log in (first, first + second)] == [
+        False,
+        True,
+    ]
