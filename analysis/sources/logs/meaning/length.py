@@ -33,7 +33,9 @@ def planned_length(run: Run, rows: Rows, format_: Format, counts_epochs: bool) -
     epoch = run.latest.get("epoch", math.nan) // 1
     counts_through = epoch > run.first_epoch and not run.steps_before_epoch
     per_epoch = run.latest.get("steps_per_epoch")
-    if run.steps_per_epoch:
+    if run.leaves_epochs_early:
+        per_epoch = run.steps_per_epoch
+    elif run.steps_per_epoch:
         per_epoch = per_epoch or run.latest.get("total_steps")
     if counts_through or not (per_epoch or run.steps_per_epoch):
         return Length(run.stated("total_steps") or per_epoch, _from_logged_epochs(rows, format_))

@@ -33,9 +33,10 @@ class Run:
         self.first_step = math.nan
         self.last_step = -math.inf
         self.first_epoch = math.nan
-        # These three are for steps that start again with each epoch, and are counted on.
+        # These four are for steps that start again with each epoch, and are counted on.
         self.steps_before_epoch = 0.0
         self.steps_per_epoch: float | None = None
+        self.leaves_epochs_early = False
         # How many more it may have, if it is known only by its last record.
         self.unseen_steps = 0.0
         # The logged steps that were the first of an epoch.

@@ -15,6 +15,8 @@ from knobsweep.analysis.sources.step_values import Column
 
 # If the first step comes again before this many steps, it is from a slow rank, not a new run.
 _MIN_STEPS_BEFORE_RESTART = 3
+# An epoch whose records stop before its middle, after this many strides, was left on purpose.
+_MIN_STRIDES = 4
 _RESULTS = ("results", "result_epoch")
 
 
@@ -124,8 +126,13 @@ class RunSplitter:
                 epoch - self._epoch, _value(rows, "result_epoch", at) - self._result_epoch
             )
             logged = reached + (step == 0 and not self._is_bar)
-            run.steps_per_epoch = float(np.fmax(logged, self._epoch_length))
-            is_stated = self._is_bar or self._epoch_length > 0
+            left = self._epoch_length - reached
+            run.leaves_epochs_early = bool(
+                passed == 1 and left > reached > _MIN_STRIDES * self._stride
+            )
+            length = math.nan if run.leaves_epochs_early else self._epoch_length
+            run.steps_per_epoch = float(np.fmax(logged, length))
+            is_stated = self._is_bar or length > 0
             run.unseen_steps = 0 if is_stated else self._stride - 1
             run.steps_before_epoch += run.steps_per_epoch * float(np.fmax(1, passed))
             self._epoch, self._epoch_opening = epoch, step

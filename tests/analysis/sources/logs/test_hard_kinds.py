@@ -262,3 +262,13 @@ def test_a_second_phase_under_another_bar_is_pointed_out():
         False,
         True,
     ]
+
+
+@pytest.mark.parametrize("is_bar", [True, False])
+def test_an_epoch_that_is_left_early_counts_the_steps_that_it_made(is_bar):
+    def record(epoch, step):
+        drawn = bar(step, 900, title=f"Epoch {epoch}: ").replace("]", ", loss=2.5]")
+        return drawn if is_bar else f"Epoch [{epoch}/3][{step}/900] loss 2.5\n"
+
+    summary = summarize("".join(record(e, step) for e in (1, 2, 3) for step in range(5, 61, 5)))
+    assert (summary.status, summary.last_step) == ("ok", 180)
