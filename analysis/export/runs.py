@@ -8,6 +8,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
+from knobsweep.analysis.insights.labels import group_labels
 from knobsweep.analysis.report import Report, report_json
 from knobsweep.analysis.report.render.export import matrix_records, report_csv
 from knobsweep.analysis.report.render.markdown import report_markdown
@@ -24,7 +25,10 @@ _FIGURES = (
     *("sustained_tokens_per_s", "sustained_samples_per_s", "sustained_step_time_s"),
     *("peak_memory_mib", "startup_s", "evaluation_s", "last_step"),
 )
-_MATRIX_FIGURES = ("speedup", "speedup_low", "speedup_high", "job_time_s", "job_cost")
+_MATRIX_FIGURES = (
+    *("speedup", "speedup_low", "speedup_high", "quality", "peak_memory_mib"),
+    *("job_time_s", "job_cost"),
+)
 
 
 class Point(NamedTuple):
@@ -100,7 +104,6 @@ def verdict_run(report: Report) -> VerdictRun:
     markdown, data = report_markdown(report), report_json(report).decode()
     ends_s = [_seconds(trial.result.ended_at) for trial in sweep.trials if trial.result]
     started_s = _seconds(sweep.plan.created_at)
-    best = [row for row in matrix_records(report) if row["is_best"] and len(verdicts) == 1]
     return VerdictRun(
         key=_sweep_key(sweep),
         name="/".join(sweep.directory.resolve().parts[-2:]),
@@ -112,7 +115,7 @@ def verdict_run(report: Report) -> VerdictRun:
             "best": ", ".join(verdict.best or "none" for verdict in verdicts),
             "reason": " ".join(verdict.reason for verdict in verdicts),
         },
-        figures={name: row[name] for row in best for name in _MATRIX_FIGURES if row[name]},
+        figures={"trials": len(ends_s)} | _verdict_figures(report),
         digest=_digest(data),
         markdown=markdown,
         files={
@@ -122,6 +125,25 @@ def verdict_run(report: Report) -> VerdictRun:
             paths.MATRIX_JSON_FILE: data,
         },
     )
+
+
+def _verdict_figures(report: Report) -> dict[str, float]:
+    """Those of each baseline, and of the best. Without a best, those of the leader."""
+    places = group_labels([one.group for one in report.comparisons])
+    compared = [one for one in report.comparisons for _ in one.configurations]
+    figures: dict[str, float] = {}
+    for comparison, row in zip(compared, matrix_records(report), strict=True):
+        verdict = comparison.verdict
+        roles = {
+            "baseline": row["is_baseline"],
+            "best": row["is_best"],
+            "leader": not verdict.best and row["name"] == verdict.leader,
+        }
+        own = {row["measure"]: row["value"]} | {name: row[name] for name in _MATRIX_FIGURES}
+        for role in filter(roles.get, roles):
+            prefix = f"{places[comparison.group]}/{role}".removeprefix("/")
+            figures |= {f"{prefix}/{name}": its for name, its in own.items() if its is not None}
+    return figures
 
 
 def trial_runs(sweep: StoredSweep) -> Iterator[TrialRun]:
@@ -151,14 +173,12 @@ def trial_runs(sweep: StoredSweep) -> Iterator[TrialRun]:
             figures[f"final_{quality.name}"] = quality.value
         started_s = _seconds(start.started_at if start else sweep.plan.created_at)
         own = str(trial.logs[0].resolve()) if trial.logs else f"{trial.round} {trial.attempt}"
-        # A trainer may ignore the round's seed.
-        seed = summary.facts.get("probe.seed", start and start.seed)
         yield TrialRun(
             key=_digest(f"{_sweep_key(sweep)} {configuration.id} {own}"),
             name=f"{redact(configuration.name)}, round {trial.round}",
             started_s=started_s,
             ended_s=_seconds(trial.result.ended_at) if trial.result else started_s,
-            settings={"round": trial.round, "seed": seed} | redact(knobs),
+            settings={"round": trial.round, "seed": trial.trainer_seed} | redact(knobs),
             labels=redact({name: text for name, text in labels.items() if text}),
             figures={name: value for name, value in figures.items() if value is not None},
             trial=trial,

@@ -17,7 +17,7 @@ def frontier(comparison: Comparison) -> list[Row]:
     speedups = {
         row: row.speedup.value
         for row in comparison.configurations
-        if row.speedup and not (row.faults or row.has_lasting_doubt or "at most" in row.bounds)
+        if row.speedup and is_placed(row) and "at most" not in row.bounds
     }
     rows, speeds = list(speedups), np.array(list(speedups.values()))
     tolerance = comparison.rules.quality_tolerance
@@ -39,3 +39,8 @@ def frontier(comparison: Comparison) -> list[Row]:
         )
 
     return [row for index, row in enumerate(rows) if not is_beaten(index)]
+
+
+def is_placed(row: Row) -> bool:
+    """Whether its figures are sure enough to beat another row, or to be beaten."""
+    return not (row.faults or row.has_lasting_doubt or row.standing == "doubtful")

@@ -198,14 +198,12 @@ def _results(trial: Trial) -> Record:
     if summary.quality:
         record |= {column: getattr(summary.quality, name) for column, name in _QUALITY.items()}
     if start:
-        record |= {
-            name: getattr(start, name)
-            for name in ("seed", "host", "started_at", "git_commit", "code")
-        }
+        origin = ("host", "started_at", "git_commit", "code")
+        record |= {name: getattr(start, name) for name in origin}
     if result:
         record |= msgspec.structs.asdict(result.usage) | {"duration_s": result.duration_s}
     path = trial.log or trial.directory
-    return record | {"path": path and str(path)}
+    return record | {"seed": trial.trainer_seed, "path": path and str(path)}
 
 
 def _after_warmup(trial: Trial, series: StepSeries) -> float:

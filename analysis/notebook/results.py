@@ -137,9 +137,14 @@ class Results:
         known = [name for name in _MATRIX_FIRST if frame[name].notna().any()]
         return with_first(frame, ["name", *places, *known])
 
-    def to_latex(self, columns: Sequence[str] | None = None) -> str:
-        """The matrix as it is printed, for the package booktabs. `columns` are titles to keep."""
-        return latex_table(matrix_table(self._report.comparisons, columns))
+    def to_latex(
+        self,
+        columns: Sequence[str] | None = None,
+        caption: str | None = None,
+        label: str | None = None,
+    ) -> str:
+        """The printed matrix and its knobs, for booktabs. `columns` are titles to keep."""
+        return latex_table(matrix_table(self._report.comparisons, columns), caption, label)
 
     def to_markdown(self, columns: Sequence[str] | None = None) -> str:
         return markdown_table(matrix_table(self._report.comparisons, columns))

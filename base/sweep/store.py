@@ -12,6 +12,7 @@ from typing_extensions import Self
 
 from knobsweep.base.atomic import write_atomic
 from knobsweep.base.errors import UserError
+from knobsweep.base.protocol import Fact
 from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.liveness import is_supervised
 from knobsweep.base.sweep.location.client import stored_client
@@ -58,6 +59,11 @@ class Trial:
     @property
     def key(self) -> TrialKey:
         return self.configuration.id, self.round
+
+    @property
+    def trainer_seed(self) -> Fact | None:
+        """The seed that the probe saw torch get, or else the round's."""
+        return self.summary.facts.get("probe.seed", self.start.seed if self.start else None)
 
     @property
     def is_unfinished(self) -> bool:

@@ -7,7 +7,7 @@ from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 
 from knobsweep.analysis.report.plots import style
-from knobsweep.analysis.report.plots.training import MAX_POINTS, coloured
+from knobsweep.analysis.report.plots.training import coloured
 from knobsweep.analysis.sources.step_values import Column
 from knobsweep.analysis.summary import LoggedValues
 from knobsweep.analysis.summary.values import find_value, not_logged
@@ -15,6 +15,7 @@ from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.base.errors import UserError, suggest
 from knobsweep.base.sweep.store import Trial
 
+MAX_POINTS = 400
 # For each choice of axis, the positions that will do, each with its label.
 _AXES = {
     "steps": {"step": "step"},

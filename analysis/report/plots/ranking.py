@@ -9,7 +9,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 from matplotlib.ticker import FuncFormatter
 
-from knobsweep.analysis.insights.frontier import frontier
+from knobsweep.analysis.insights.frontier import frontier, is_placed
 from knobsweep.analysis.insights.labels import group_labels
 from knobsweep.analysis.report.plots import style
 from knobsweep.analysis.verdict.comparison import Comparison
@@ -154,7 +154,7 @@ def plot_frontier(comparison: Comparison, ax: Axes) -> bool:
     # With no verdict, nothing is called beaten.
     if comparison.verdict.kind == "inconclusive" and not comparison.predicted:
         front = set(rows)
-    front |= {row for row in rows if row.faults or row.has_lasting_doubt or row.bounds}
+    front |= {row for row in rows if not is_placed(row) or row.bounds}
     colours = [style.ROLE_COLOURS[style.role(row, comparison)] for row in rows]
     fills = [one if row in front else "white" for row, one in zip(rows, colours, strict=True)]
     speedups, costs = zip(*points.values(), strict=True)

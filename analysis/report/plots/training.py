@@ -5,9 +5,9 @@ from collections.abc import Iterator
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
-from numpy.typing import NDArray
 
 from knobsweep.analysis.report.plots import style
+from knobsweep.analysis.sources.step_values import Column
 from knobsweep.analysis.sweeps import steps_of
 from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.quality.arrival import all_have_clock, curve_over_time
@@ -16,7 +16,7 @@ from knobsweep.analysis.verdict.rows import Row
 
 MAX_LINES = 7
 MAX_TRIALS = 3
-MAX_POINTS = 400
+MAX_STRETCHES = 30
 _RATES = {"tokens_per_s": "tokens/s", "samples_per_s": "samples/s", "step_time_s": "step time (s)"}
 
 
@@ -35,14 +35,16 @@ def plot_rates(comparison: Comparison, ax: Axes) -> bool:
     if rate is None:
         return False
     lines: dict[str, Artist] = {}
-    for row, colour, _, columns in runs:
-        known = np.isfinite(columns[rate])
+    for row, colour, summary, columns in runs:
+        known = columns[rate] > 0
         if known.any():
             steps, values = columns["step"][known], columns[rate][known]
-            kept = _extremes(values)
+            points = _sustained(
+                steps, values, summary.first_steady_step or 0, rate != "step_time_s"
+            )
             name = style.label(row, comparison)
             alpha, zorder = (0.3, 2) if name in lines else (1, 3)
-            (line,) = ax.plot(steps[kept], values[kept], c=colour, lw=1, alpha=alpha, zorder=zorder)
+            (line,) = ax.plot(*points, c=colour, lw=1, alpha=alpha, zorder=zorder)
             lines.setdefault(name, line)
     entries = list(lines.items())
     if steady := [
@@ -139,8 +141,12 @@ def coloured(comparison: Comparison, rows: list[Row]) -> Iterator[tuple[Row, str
         yield row, style.ROLE_COLOURS[role] if role in ("best", "baseline") else next(spare)
 
 
-def _extremes(values: NDArray[np.float64]) -> list[int]:
-    """Thin a series to each stretch's highest and lowest point, so that stalls stay visible."""
-    stretches = np.array_split(np.arange(len(values)), min(len(values), MAX_POINTS // 2))
-    ends = ((one[values[one].argmin()], one[values[one].argmax()]) for one in stretches)
-    return sorted({int(index) for pair in ends for index in pair})
+def _sustained(
+    steps: Column, values: Column, first_steady_step: int, is_rate: bool
+) -> tuple[Column, Column]:
+    """Average the time over stretches of steps. Single steps are noise, but a stall still shows."""
+    power = -1 if is_rate else 1
+    warm_up, steady = np.split(np.arange(len(values)), [steps.searchsorted(first_steady_step)])
+    stretches = [one for one in (warm_up, *np.array_split(steady, MAX_STRETCHES)) if len(one)]
+    means = [np.mean(values[one] ** power) ** power for one in stretches]
+    return np.array([steps[one].mean() for one in stretches]), np.array(means)

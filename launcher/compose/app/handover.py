@@ -28,6 +28,7 @@ from knobsweep.launcher.compose.overrides import key_of, parse_axis, spelling
 # These steer Hydra's own multirun. A trial is a single run in a folder that we choose.
 _NOT_FOR_TRIALS = ("hydra.mode", "hydra.sweep.", "hydra.run.", "hydra.sweeper", "hydra/sweeper")
 # Hydra refuses to sweep over its own keys, so the hardware options come as a list.
+_OTHER_SEED = re.compile(r"(?!hydra\.).*[._]seed")
 _HARDWARE_LIST = re.compile(rf"^\+*({re.escape(OURS)}hardware=)\[(.*)\]$")
 # Of each key, the app composes this many values before the sweep starts.
 _VALUES_CHECKED = 8
@@ -141,6 +142,12 @@ def _seed_line(config: DictConfig, settings: dict[str, Any], axes: list[Axis]) -
         return [f"{key}=${{trial:seed}}"]
     if key != "seed":
         raise UserError(f"{OURS}seed_key is {key}, but the app has no such key.")
+    others = [one for one in flatten(_unresolved(config)) if _OTHER_SEED.fullmatch(one)]
+    if others and not any(axis.key in others for axis in axes):
+        _warn(
+            f"All rounds have the same {others[0]}, so they are one sample of quality. "
+            f"Add {OURS}seed_key={others[0]} to vary it."
+        )
     return []
 
 

@@ -11,9 +11,11 @@ import urllib.request
 import pytest
 from support.cli import wait_until
 from support.simulation import simulate, steady, store_search
-from support.sweeps import summary
+from support.sweeps import summary, sweep
 
 from knobsweep.analysis import load
+from knobsweep.analysis.export.runs import verdict_run
+from knobsweep.analysis.report import build_report
 from knobsweep.base.sweep.store import read_sweep
 from knobsweep.launcher.cli import main
 
@@ -106,7 +108,8 @@ def test_mlflow_gets_each_trial_once_though_the_connection_is_lost(
     children = {int(run.data.params.get("round", 0)): run for run in runs if run is not parent}
     assert len(runs) == len(trials) + 1
     assert (parent.data.tags["verdict"], parent.data.tags["best"]) == ("faster", "rate=130")
-    assert parent.data.metrics["summary/speedup"] == pytest.approx(1.3, rel=0.01)
+    figures = [parent.data.metrics[f"summary/{one}/speedup"] for one in ("baseline", "best")]
+    assert figures == pytest.approx([1, 1.3], rel=0.01)
     page = client.download_artifacts(parent.info.run_id, "report.html", str(search.parent))
     assert "Verdict: faster" in search.with_name(os.path.basename(page)).read_text()  # noqa: PTH119
     for trial in trials[:3]:
@@ -149,3 +152,11 @@ def test_wandb_offline_gets_a_group_of_runs_once(search, tmp_path):
     files = [path.read_bytes() for run in runs for path in run.rglob("*") if path.is_file()]
     assert not any(TOKEN.encode() in data for data in files)
     assert sum(b"rate=130" in data and b"knobs.rate" in data for data in files) >= 4
+
+
+def test_a_verdict_without_a_winner_has_the_figures_of_its_leader():
+    report = build_report([sweep({"base": [1000, 1100, 900], "b": [1200, 950, 1000]})])
+    run = verdict_run(report)
+    assert (run.labels["verdict"], run.figures["trials"]) == ("inconclusive", 6)
+    assert run.figures["baseline/tokens/s"] == pytest.approx(996.7, rel=1e-3)
+    assert run.figures["leader/speedup"] == pytest.approx(1.048, rel=1e-3)

@@ -63,7 +63,7 @@ def test_the_printed_matrix_comes_as_latex_with_names_as_text(two_cards):
 
 def test_one_table_spans_the_hardware(two_cards):
     rows = [line.split(" | ") for line in two_cards.to_markdown().splitlines()]
-    assert [(row[0], row[3]) for row in rows[2:]] == [
+    assert [(row[0], row[4]) for row in rows[2:]] == [
         *(("| a100", "1.00×"), ("| a100", "2.00×"), ("| h100", "1.00×"), ("| h100", "0.50×")),
     ]
     styled = two_cards.styled()
@@ -108,3 +108,33 @@ def test_the_page_of_a_search_has_all_of_it_and_the_job(search, tmp_path):
         assert "The job: 1,000,000,000 tokens" in shown
     assert 'alt="Each screened configuration, by its knobs"' in page
     assert 'alt="Peak memory' in page
+
+
+def test_a_table_has_a_column_for_each_knob_and_may_float(search):
+    lines = search.to_latex(caption=r"At 95\%", label="tab:speed").splitlines()
+    assert lines[:4] == [
+        r"\begin{table}",
+        r"\centering",
+        r"\caption{At 95\%}",
+        r"\label{tab:speed}",
+    ]
+    assert (lines[6].split(" & ")[:2], lines[-1]) == (["size", "fused"], r"\end{table}")
+    assert search.styled(["size", "fused", "status"]).data.iloc[0].tolist() == [
+        "8",
+        "0",
+        "baseline",
+    ]
+    with pytest.raises(UserError, match="needs `caption=`"):
+        search.to_latex(label="tab:speed")
+
+
+def test_the_rate_over_steps_is_sustained_and_not_that_of_single_steps(tmp_path):
+    rates = (f"step={step} tps={300 if step % 2 else 100} loss=2\n" for step in range(1, 651))
+    (tmp_path / "a.log").write_text("".join(rates))
+    (line,) = load(tmp_path / "a.log").plot_rates(Figure().add_subplot()).lines
+    assert list(line.get_ydata()) == pytest.approx([150] * 31)
+
+
+def test_the_seed_is_the_one_that_the_trainer_used(tmp_path):
+    table = {"base": [summary(1000, facts={"probe.seed": 42})] * 2}
+    assert list(load(save(sweep(table), tmp_path)).trials["seed"]) == [42, 42]

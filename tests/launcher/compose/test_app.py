@@ -196,3 +196,17 @@ def test_a_list_sweeps_over_hardware_and_callbacks_see_the_end(project, app, ver
     assert (done.stdout.count("<start>"), done.stdout.count("<end>")) == (1, 1)
     assert done.stdout.endswith("<end>\n")
     assert app(hook, "hydra.sweeper.repeats=never", expect=2).stdout == "<start>\n<end>\n"
+
+
+def test_a_seed_under_another_name_is_pointed_out(project, app):
+    project.write(
+        "other.py",
+        "import hydra\nhydra.main('.', 'other', version_base=None)(lambda config: None)()\n",
+    )
+    project.write("other.yaml", "lr: 1\ntrain: {seed: 3}\n")
+    start = ("other.py", "-m", "hydra/sweeper=knobsweep", "lr=1,2", "hydra.sweeper.dry_run=true")
+    hint = "hydra.sweeper.seed_key=train.seed"
+    assert f"Add {hint} to vary it" in app(start=start).stderr
+    assert (
+        "to vary it" not in app(hint, start=start).stderr + app("train.seed=4", start=start).stderr
+    )
