@@ -176,6 +176,11 @@ def _warnings(reader: FormatReader, run: Run) -> list[str]:
             "The steps are those of a progress bar, and the log has no loss to show that it "
             "counts training. `knobsweep summarize --explain` shows the bar."
         )
+    if reader.has_rival_bar and not reader.has_unread_epochs:
+        warnings.append(
+            "Several progress bars repeat, and the steps may be those of an evaluation's. "
+            "`knobsweep summarize --explain` shows the bar. Give the bars titles."
+        )
     if reader.has_unread_epochs:
         warnings.append(
             "The epochs start again under another progress bar, and only one bar's part of the "

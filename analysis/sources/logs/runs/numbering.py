@@ -103,6 +103,22 @@ class FormatReader:
         epochs = self._splitters.get(_EPOCH)
         return self.numbering.kind == "bar" and bool(epochs and epochs.count > self.runs.count)
 
+    @property
+    def has_rival_bar(self) -> bool:
+        """Whether another bar comes with each epoch too, and nothing shows which one trains."""
+        chosen = self.numbering
+        return (
+            chosen.kind == "bar"
+            and chosen.bar not in self._bars.with_running_metrics
+            and any(
+                one.kind == "bar"
+                and one != chosen
+                and one.bar not in self._bars.of_evaluations
+                and splitter.last.steps_before_epoch
+                for one, splitter in self._splitters.items()
+            )
+        )
+
     def feed(self, lines: Lines | Records, is_last: bool = False) -> None:
         parsed = self.parser.parse(lines, is_last)
         if not parsed:
@@ -236,6 +252,8 @@ class _BarSorter:
 
     def __init__(self) -> None:
         self.with_metrics: set[float] = set()
+        # Not only when full, where the next line may just be printed behind the bar.
+        self.with_running_metrics: set[float] = set()
         self._numbers: dict[tuple[float, float], float] = {}
         # For each title: the latest epoch, and the number of the first bar in it.
         self._epochs: dict[float, tuple[float, float]] = {}
@@ -270,7 +288,10 @@ class _BarSorter:
             if number not in self._drawn and pause_before[line] == Pause.EVALUATION | Pause.STARTS:
                 self.of_evaluations.add(number)
             self._drawn.add(number)
-        self.with_metrics.update(rows["bar"][lines][rows["record"][lines] == 1].tolist())
+        records = lines[rows["record"][lines] == 1]
+        is_full = _column(rows, "bar_step")[records] == _column(rows, "bar_total")[records]
+        self.with_metrics.update(rows["bar"][records].tolist())
+        self.with_running_metrics.update(rows["bar"][records[~is_full]].tolist())
         for name, column in rows.items():
             if field_of(name) in HELD_OUT or name.startswith(VALUE):
                 shown = np.append(self._shown.get(name, np.nan), column[lines])

@@ -140,7 +140,7 @@ class RunSplitter:
                 run.epoch_openings.append(run.steps_before_epoch + step)
             return False
         if step == reached:
-            return False
+            return bool(epoch <= run.first_epoch and epoch < self._epoch - 1)
         if self._is_bar and step * 2 < reached:
             return True
         if run.steps_before_epoch and not epoch < self._epoch:

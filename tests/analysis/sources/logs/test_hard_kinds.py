@@ -272,3 +272,16 @@ def test_an_epoch_that_is_left_early_counts_the_steps_that_it_made(is_bar):
 
     summary = summarize("".join(record(e, step) for e in (1, 2, 3) for step in range(5, 61, 5)))
     assert (summary.status, summary.last_step) == ("ok", 180)
+
+
+def test_a_run_with_one_line_an_epoch_starts_again_with_its_first_epoch():
+    line = "Epoch: [{step}][30/32] Loss 0.5"
+    summary = summarize(lines(line, range(9)) + lines(line, range(5)))
+    assert (summary.runs, summary.last_step) == (2, 158)
+
+
+@pytest.mark.parametrize(("title", "is_unclear"), [("", True), ("Testing: ", False)])
+def test_two_untitled_bars_in_each_epoch_are_pointed_out(title, is_unclear):
+    drawn = [bar(done, 20) for done in range(21)] + [bar(n, 90, title=title) for n in range(91)]
+    summary = summarize(lines("".join(drawn).rstrip() + "epoch {step} | loss: 2", range(4)))
+    assert warns(summary, "Several progress bars") == is_unclear
