@@ -42,7 +42,8 @@ def read_end(
         stride = np.median(np.diff(recorded[-4:])) // 1 if len(recorded) > 1 else 1
         # A bar's last redraws may be missing.
         stride += _UNDRAWN_SHARE * (length.steps_per_epoch or 0) * (is_bar and ends_validated)
-        from_zero = run.first_step == 0 and not is_bar
+        opens_at_zero = run.steps_before_epoch in run.epoch_openings[-1:]
+        from_zero = (run.first_step == 0 or opens_at_zero) and not is_bar
         if step[-1] < total and recorded[-1] + stride + from_zero <= total:
             return False, f"the log stops at {reader.step_unit} {step[-1]:.0f} of {total:.0f}"
         if length.total_steps:

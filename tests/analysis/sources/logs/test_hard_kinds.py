@@ -285,3 +285,9 @@ def test_two_untitled_bars_in_each_epoch_are_pointed_out(title, is_unclear):
     drawn = [bar(done, 20) for done in range(21)] + [bar(n, 90, title=title) for n in range(91)]
     summary = summarize(lines("".join(drawn).rstrip() + "epoch {step} | loss: 2", range(4)))
     assert warns(summary, "Several progress bars") == is_unclear
+
+
+def test_a_later_epoch_shows_that_batches_count_from_zero():
+    epochs = ((4, range(30, 50, 10)), (5, range(0, 50, 10)))
+    log = "".join(lines(f"Epoch: {n} | Batch: {{step}}/50 | Loss: 2", steps) for n, steps in epochs)
+    assert summarize(log).status == "ok"
