@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from knobsweep.analysis.sources.events import HELD_OUT, Failure
-from knobsweep.analysis.sources.logs.formats.fields import field_of, name_of
+from knobsweep.analysis.sources.events import Failure
+from knobsweep.analysis.sources.logs.formats.fields import name_of
 from knobsweep.analysis.sources.logs.meaning.length import Length
-from knobsweep.analysis.sources.logs.parse.rows import Rows
+from knobsweep.analysis.sources.logs.parse.rows import Rows, has_held_out
 from knobsweep.analysis.sources.logs.runs.numbering import FormatReader
 from knobsweep.analysis.sources.logs.runs.run import Run
 
@@ -31,9 +31,7 @@ def read_end(
         return True, None
     if not len(step):
         return None, None
-    ends_validated = any(
-        field_of(name) in HELD_OUT and np.isfinite(rows[name][-1]) for name in rows
-    )
+    ends_validated = bool(has_held_out(rows)[-1])
     total = length.total_steps or length.end_of_epoch
     if total and reader.has_step_numbers:
         # The last step may fall between two records, and steps may count from 0.

@@ -6,10 +6,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from knobsweep.analysis.sources.events import HELD_OUT
-from knobsweep.analysis.sources.logs.formats.fields import field_of
 from knobsweep.analysis.sources.logs.formats.schema import Format
-from knobsweep.analysis.sources.logs.parse.rows import Rows
+from knobsweep.analysis.sources.logs.parse.rows import Rows, has_held_out
 from knobsweep.analysis.sources.logs.runs.run import Run
 from knobsweep.analysis.sources.step_values import Column, known_rows, last_digit
 
@@ -54,7 +52,7 @@ def _from_logged_epochs(rows: Rows, format_: Format) -> float | None:
     if (epoch % 1 > 0).any():
         return _from_fractional_epochs(rows, lines)
     if format_.validates_at_epoch_end and (lengths := _possible_lengths(step, epoch)):
-        is_at_end = (_evaluated_steps(rows) + 1) % lengths[0] == 0
+        is_at_end = (rows["step"][has_held_out(rows)] + 1) % lengths[0] == 0
         # One evaluation proves nothing: it may lie in the middle of its epoch.
         if is_at_end.sum() >= 2:
             return float(lengths[0])
@@ -74,11 +72,6 @@ def _possible_lengths(step: Column, epoch: Column) -> range:
     is_later = epoch > 0
     longest = (step[is_later] // epoch[is_later]).min(initial=_MAX_STEPS)
     return range(int((step // (epoch + 1)).max()) + 1, int(longest) + 1)
-
-
-def _evaluated_steps(rows: Rows) -> Column:
-    is_given = [~np.isnan(column) for name, column in rows.items() if field_of(name) in HELD_OUT]
-    return rows["step"][np.any(is_given, axis=0)] if is_given else np.empty(0)
 
 
 def _from_fractional_epochs(rows: Rows, lines: np.ndarray) -> float | None:

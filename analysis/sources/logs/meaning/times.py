@@ -6,7 +6,7 @@ from typing import Literal
 import numpy as np
 
 from knobsweep.analysis.sources.events import Pauses, Printed
-from knobsweep.analysis.sources.logs.parse.rows import Rows
+from knobsweep.analysis.sources.logs.parse.rows import Rows, column_of
 from knobsweep.analysis.sources.paused import paused_time
 from knobsweep.analysis.sources.step_values import (
     Column,
@@ -52,15 +52,14 @@ def printed_times(
     def digit_s(name: str) -> float:
         return last_digit(rows[name], digits.get(name, 0)) if name in rows else 0
 
-    absent = np.full(len(step), np.nan)
     # A progress bar switches between s/it and it/s.
-    direct, inverse = rows.get("step_time", absent), 1 / rows.get("steps_per_s", absent)
+    direct, inverse = column_of(rows, "step_time"), 1 / column_of(rows, "steps_per_s")
     name = "step_time" if "step_time" in rows else "steps_per_s"
     times_s = np.where(np.isnan(direct), inverse, direct)
     timer, running = _timer(times_s, f"the log's {name}", digit_s("step_time"), refusals), None
     if "step_in_epoch" in rows:
-        inverse = 1 / rows.get("epoch_mean_steps_per_s", absent)
-        means_s = np.fmin(rows.get("epoch_mean_step_time", absent), inverse)
+        inverse = 1 / column_of(rows, "epoch_mean_steps_per_s")
+        means_s = np.fmin(column_of(rows, "epoch_mean_step_time"), inverse)
         error = digit_s("epoch_mean_step_time") / 2 / np.fmax.reduce(means_s, initial=0)
         running = _from_epoch_means(step, rows["step_in_epoch"], means_s, float(error))
     if "elapsed" in rows and not running:

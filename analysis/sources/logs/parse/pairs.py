@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from typing import NamedTuple
 
 from knobsweep.analysis.sources.logs.formats.fields import FIELDS, POSITIONS, UNITS, split_unit
@@ -116,6 +117,7 @@ class Keys:
 
 def normalised(key: str) -> str:
     """`Val/Loss`, `val loss` and `valLoss` are all `val_loss`."""
+    key = unicodedata.normalize("NFKC", key)
     return re.sub(r"[\W_]+", "_", _CAMEL_HUMP.sub("_", key)).strip("_").lower()
 
 

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from knobsweep.analysis.sources.events import HELD_OUT
 from knobsweep.analysis.sources.logs.formats import fields
 from knobsweep.analysis.sources.logs.formats.schema import Failure, Format
 from knobsweep.analysis.sources.logs.parse.layouts import layout_for
@@ -233,6 +234,20 @@ def _columns(block: Block, places: Sequence[Places], lines: Indices, prefix: str
         columns[name] = np.full(len(lines), np.nan)
         columns[name][given] = convert(lines[given], starts[own], ends[own]) * table[2][own]
     return columns
+
+
+def column_of(rows: Rows, name: str) -> Column:
+    """A column that no line has filled is unknown throughout."""
+    return rows[name] if name in rows else np.broadcast_to(np.nan, len(rows["step"]))
+
+
+def has_held_out(rows: Rows) -> np.ndarray:
+    """Whether each row has a held-out value."""
+    found = np.zeros(len(rows["step"]), bool)
+    for name, column in rows.items():
+        if fields.field_of(name) in HELD_OUT:
+            found |= ~np.isnan(column)
+    return found
 
 
 def carried_forward(values: Column, before: float) -> Column:

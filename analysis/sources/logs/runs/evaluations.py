@@ -3,7 +3,11 @@
 import numpy as np
 
 from knobsweep.analysis.sources.events import Pause
-from knobsweep.analysis.sources.logs.parse.rows import Rows, carried_forward
+from knobsweep.analysis.sources.logs.parse.rows import (
+    Rows,
+    carried_forward,
+    column_of,
+)
 
 _KEPT = ("epoch", "arrived", "timestamp")
 
@@ -17,12 +21,11 @@ class EvaluationBatches:
         self._latest_pause = self._epoch = self._total = np.nan
 
     def as_pauses(self, rows: Rows) -> Rows:
-        unknown = np.broadcast_to(np.nan, len(rows["step"]))
-        pause, pause_before = rows.get("pause", unknown), self._latest_pause
+        pause, pause_before = column_of(rows, "pause"), self._latest_pause
         self._latest_pause = pause[-1]
         if "epoch" not in rows or not rows.keys() & {"total_steps", "steps_per_epoch"}:
             return rows
-        totals = np.fmax(rows.get("total_steps", unknown), rows.get("steps_per_epoch", unknown))
+        totals = np.fmax(column_of(rows, "total_steps"), column_of(rows, "steps_per_epoch"))
         totals[rows["record"] != 1] = np.nan
         epochs = np.where(np.isnan(totals), np.nan, rows["epoch"])
         total = carried_forward(np.append(np.nan, totals), self._total)

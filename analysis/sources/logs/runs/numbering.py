@@ -26,6 +26,8 @@ from knobsweep.analysis.sources.logs.parse.rows import (
     Rows,
     Sign,
     carried_forward,
+    column_of,
+    has_held_out,
 )
 from knobsweep.analysis.sources.logs.parse.text import Lines
 from knobsweep.analysis.sources.logs.runs.evaluations import EvaluationBatches
@@ -148,7 +150,7 @@ class FormatReader:
     def _checked_for_samples(self, history: list[tuple[Rows, dict[int, Sign]]]) -> RunSplitter:
         """`[32/8000]`, `[1632/8000]`, `[3232/8000]` count samples, of which a batch has 32."""
         found = [
-            rows["step"][(rows["record"] == 1) & (_column(rows, "steps_per_epoch") > 0)]
+            rows["step"][(rows["record"] == 1) & (column_of(rows, "steps_per_epoch") > 0)]
             for rows, _ in history
         ]
         steps = np.concatenate(found)[:MIN_STEPS]
@@ -173,14 +175,14 @@ class FormatReader:
         """Give the epoch of a heading, such as `Epoch 3/15`, to the lines under it."""
         if "epoch" not in rows and math.isnan(self._heading_epoch):
             return
-        epoch = _column(rows, "epoch")
-        is_heading = ~_has_metrics(rows) & np.isnan(_column(rows, "bar")) & np.isnan(rows["step"])
+        epoch = column_of(rows, "epoch")
+        is_heading = ~_has_metrics(rows) & np.isnan(column_of(rows, "bar")) & np.isnan(rows["step"])
         carried = carried_forward(np.where(is_heading, epoch, np.nan), self._heading_epoch)
         self._heading_epoch = float(carried[-1])
         rows["epoch"] = np.where(np.isnan(epoch), carried, epoch)
 
     def _numberings_in(self, rows: Rows) -> list[Numbering]:
-        bar, epoch = _column(rows, "bar"), _column(rows, "epoch")
+        bar, epoch = column_of(rows, "bar"), column_of(rows, "epoch")
         self._has_fractional_epoch |= bool((epoch > np.floor(epoch)).any())
         return [
             *(Numbering("bar", number) for number in dict.fromkeys(bar[bar > 0].tolist())),
@@ -211,7 +213,7 @@ class FormatReader:
         elif numbering.kind == "epoch":
             rows = _numbered_by_epoch(rows, splitter.last.last_step)
         else:
-            is_record = (rows["record"] == 1) & np.isnan(_column(rows, "bar"))
+            is_record = (rows["record"] == 1) & np.isnan(column_of(rows, "bar"))
             rows = rows | {
                 "step": np.where(is_record, splitter.records + is_record.cumsum(), np.nan)
             }
@@ -270,9 +272,9 @@ class _BarSorter:
         is_result = _has_metrics(rows) & (rows["record"] != 1)
         results = self._results + np.cumsum(is_result)
         epochs = carried_forward(
-            np.where(is_result, _column(rows, "epoch"), np.nan), self._result_epoch
+            np.where(is_result, column_of(rows, "epoch"), np.nan), self._result_epoch
         )
-        pause_before = np.append(self._latest_pause, _column(rows, "pause"))
+        pause_before = np.append(self._latest_pause, column_of(rows, "pause"))
         self._results, self._result_epoch = results[-1], epochs[-1]
         self._latest_pause = pause_before[-1]
         if "bar" not in rows:
@@ -280,7 +282,7 @@ class _BarSorter:
         rows |= {"results": results, "result_epoch": epochs}
         lines = np.flatnonzero(rows["bar"] > 0)
         names = ("bar", "bar_total", "epoch")
-        traits = np.nan_to_num([_column(rows, name)[lines] for name in names], nan=-1)
+        traits = np.nan_to_num([column_of(rows, name)[lines] for name in names], nan=-1)
         changes = np.diff(traits, prepend=-2).any(axis=0)
         numbers = np.array([self._number(*bar) for bar in traits.T[changes].tolist()])
         rows["bar"][lines] = numbers[changes.cumsum() - 1]
@@ -289,7 +291,7 @@ class _BarSorter:
                 self.of_evaluations.add(number)
             self._drawn.add(number)
         records = lines[rows["record"][lines] == 1]
-        is_full = _column(rows, "bar_step")[records] == _column(rows, "bar_total")[records]
+        is_full = column_of(rows, "bar_step")[records] == column_of(rows, "bar_total")[records]
         self.with_metrics.update(rows["bar"][records].tolist())
         self.with_running_metrics.update(rows["bar"][records[~is_full]].tolist())
         for name, column in rows.items():
@@ -310,30 +312,30 @@ class _BarSorter:
 
 
 def _numbered_by_bar(rows: Rows, number: float) -> Rows:
-    is_its = _column(rows, "bar") == number
-    has_epoch = _column(rows, "epoch") >= 0
+    is_its = column_of(rows, "bar") == number
+    has_epoch = column_of(rows, "epoch") >= 0
 
     def its(name: str) -> Column:
-        return np.where(is_its, _column(rows, name), np.nan)
+        return np.where(is_its, column_of(rows, name), np.nan)
 
     # Other lines still give quality, memory and rates, but not this bar's times.
     times = rows.keys() & {"step_time", "steps_per_s", "time", *EPOCH_MEANS}
     return rows | {
         # A bar shows 0 until it knows its rate.
         **{name: np.where(its(name) > 0, rows[name], np.nan) for name in times},
-        "step": np.where(is_its, _column(rows, "bar_step"), rows["step"]),
+        "step": np.where(is_its, column_of(rows, "bar_step"), rows["step"]),
         "record": is_its.astype(float),
         "elapsed": its("bar_elapsed"),
         "steps_per_epoch": np.where(has_epoch, its("bar_total"), np.nan),
         "total_steps": np.where(
-            is_its & ~has_epoch, its("bar_total"), _column(rows, "total_steps")
+            is_its & ~has_epoch, its("bar_total"), column_of(rows, "total_steps")
         ),
     }
 
 
 def _numbered_by_epoch(rows: Rows, latest_epoch: float) -> Rows:
-    is_record = _has_metrics(rows) & np.isnan(_column(rows, "bar"))
-    epoch = carried_forward(np.where(is_record, _column(rows, "epoch"), np.nan), latest_epoch)
+    is_record = _has_metrics(rows) & np.isnan(column_of(rows, "bar"))
+    epoch = carried_forward(np.where(is_record, column_of(rows, "epoch"), np.nan), latest_epoch)
     is_record &= epoch >= 0
     kept = {name: column for name, column in rows.items() if name not in _OF_A_BATCH}
     if "epoch_time" in rows:
@@ -346,12 +348,5 @@ def _numbered_by_epoch(rows: Rows, latest_epoch: float) -> Rows:
 
 
 def _has_metrics(rows: Rows) -> np.ndarray:
-    found: np.ndarray = rows["record"] == 1
-    for name, column in rows.items():
-        if field_of(name) in HELD_OUT:
-            found |= ~np.isnan(column)
+    found: np.ndarray = has_held_out(rows) | (rows["record"] == 1)
     return found
-
-
-def _column(rows: Rows, name: str) -> Column:
-    return rows[name] if name in rows else np.full(len(rows["step"]), np.nan)

@@ -6,7 +6,11 @@ import numpy as np
 
 from knobsweep.analysis.sources.events import HELD_OUT, Pause, Pauses
 from knobsweep.analysis.sources.logs.formats.fields import field_of
-from knobsweep.analysis.sources.logs.parse.rows import Rows, carried_forward
+from knobsweep.analysis.sources.logs.parse.rows import (
+    Rows,
+    carried_forward,
+    column_of,
+)
 
 _MAX_PAUSES = 100_000
 _COLUMNS = ("after_step", "step", "pause", "arrived", "timestamp")
@@ -31,8 +35,7 @@ class PauseLines:
             self._last_step = np.fmax.reduce(rows["step"] * rows["record"], initial=self._last_step)
             return
         step = rows["step"]
-        unknown = np.broadcast_to(np.nan, len(step))
-        pause = rows.get("pause", unknown)
+        pause = column_of(rows, "pause")
         before = np.fmax.accumulate(np.append(self._last_step, step * rows["record"]))
         self._last_step = float(before[-1])
         for name, values in rows.items():
@@ -48,7 +51,7 @@ class PauseLines:
                 pause = np.where(is_new, Pause.EVALUATION | Pause.ENDS, pause)
         found = rows | {"after_step": before[:-1], "pause": pause}
         chosen = np.flatnonzero((pause > 0) & np.isfinite(before[:-1]))
-        lines = np.column_stack([found.get(name, unknown)[chosen] for name in _COLUMNS])
+        lines = np.column_stack([column_of(found, name)[chosen] for name in _COLUMNS])
         for line in lines.tolist():
             key = (line[0], int(line[2]) & _CHECKPOINT)
             # A bar's closing redraw may follow the result.

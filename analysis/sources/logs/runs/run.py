@@ -8,7 +8,12 @@ from numpy.typing import NDArray
 
 from knobsweep.analysis.sources.events import HELD_OUT, QUALITIES, TRAINING
 from knobsweep.analysis.sources.logs.formats import fields
-from knobsweep.analysis.sources.logs.parse.rows import VALUE, VALUE_STEP, Rows
+from knobsweep.analysis.sources.logs.parse.rows import (
+    VALUE,
+    VALUE_STEP,
+    Rows,
+    column_of,
+)
 from knobsweep.analysis.sources.logs.runs.ending import RunEnding
 from knobsweep.analysis.sources.logs.runs.pauses import PauseLines
 from knobsweep.analysis.sources.logs.runs.table import StepTable, ValueList
@@ -110,7 +115,7 @@ class Run:
 
     def _keep_values(self, rows: Rows) -> None:
         step = rows["step"]
-        arrived_s = rows.get("arrived", np.broadcast_to(np.nan, len(step)))
+        arrived_s = column_of(rows, "arrived")
         own = np.round(rows.get(VALUE_STEP, np.nan)) + self.steps_before_epoch
         # A line that is no record may still name its step.
         own = np.where((rows["record"] != 1) & (own >= 0) & (own < 2**53), own, step)

@@ -7,9 +7,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from knobsweep.analysis.sources.events import HELD_OUT
-from knobsweep.analysis.sources.logs.formats.fields import EPOCH_MEANS, SETTINGS, field_of
-from knobsweep.analysis.sources.logs.parse.rows import Rows, Sign, carried_forward
+from knobsweep.analysis.sources.logs.formats.fields import EPOCH_MEANS, SETTINGS
+from knobsweep.analysis.sources.logs.parse.rows import (
+    Rows,
+    Sign,
+    carried_forward,
+    has_held_out,
+)
 from knobsweep.analysis.sources.logs.runs.run import Run
 from knobsweep.analysis.sources.step_values import Column
 
@@ -60,8 +64,7 @@ class RunSplitter:
         is_active = has_step.copy()
         is_active[list(signs)] = True
         if "epoch" in rows and not self._is_bar:
-            for name in filter(lambda name: field_of(name) in HELD_OUT, rows):
-                is_active |= ~np.isnan(rows[name] + rows["epoch"])
+            is_active |= has_held_out(rows) & ~np.isnan(rows["epoch"])
         for name in rows.keys() & SETTINGS:
             is_active |= rows[name] > 0
         active = np.flatnonzero(is_active)

@@ -291,3 +291,9 @@ def test_a_later_epoch_shows_that_batches_count_from_zero():
     epochs = ((4, range(30, 50, 10)), (5, range(0, 50, 10)))
     log = "".join(lines(f"Epoch: {n} | Batch: {{step}}/50 | Loss: 2", steps) for n, steps in epochs)
     assert summarize(log).status == "ok"
+
+
+def test_a_key_in_full_width_letters_is_the_same_key():
+    wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "cost")
+    summary = summarize(lines("step={step} cost=2.5"), format={"keys": {"loss": wide}})
+    assert summary.final_quality.value == 2.5
