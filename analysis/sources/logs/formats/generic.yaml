@@ -45,7 +45,7 @@ keys:
   miou: [miou, mean_iou]
   bleu: ['^(sacre_?)?bleu(_?4|_score)?']
   reward: ['^((mean|avg|average|episode)_)?rewards?(_mean)?', '^(rollout_)?ep_rew_mean', '^episod(e|ic)_(return|reward)']
-  val_loss: ['^(val|valid|validation|eval|dev|test)_(lm_|epoch_)?loss(_epoch)?', '^(lm_)?loss_(val|valid|validation|eval|test)']
+  val_loss: ['^((avg|average|mean)_)?(val|valid|validation|eval|dev|test)_(lm_|epoch_)?loss(_epoch)?', '^(lm_)?loss_(val|valid|validation|eval|test)']
   val_bpb: ['^(val|valid|validation|eval|dev|test)_(bpb|bits_per_byte)', '^bpb_(val|valid|eval)']
   val_perplexity: ['^(val|valid|validation|eval|dev|test)_(ppl|perplexity)']
   val_accuracy: ['^(val|valid|validation|eval|dev|test)_(epoch_)?((acc|accuracy|prec)(_?(top_?)?1)?|top_?1(_acc(uracy)?)?)(_epoch)?', '^(acc|accuracy)_(val|valid|validation|eval|test)']

@@ -297,3 +297,8 @@ def test_a_key_in_full_width_letters_is_the_same_key():
     wide = "".join(chr(ord(letter) + 0xFEE0) for letter in "cost")
     summary = summarize(lines("step={step} cost=2.5"), format={"keys": {"loss": wide}})
     assert summary.final_quality.value == 2.5
+
+
+def test_an_average_held_out_loss_is_the_quality():
+    summary = summarize(lines("Epoch {step} - avg_train_loss: 0.5  avg_val_loss: 0.75"))
+    assert (summary.final_quality.name, summary.final_quality.value) == ("val_loss", 0.75)
