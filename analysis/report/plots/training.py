@@ -10,7 +10,7 @@ from knobsweep.analysis.report.plots import style
 from knobsweep.analysis.sources.step_values import Column
 from knobsweep.analysis.sweeps import steps_of
 from knobsweep.analysis.verdict.comparison import Comparison
-from knobsweep.analysis.verdict.quality.arrival import all_have_clock, curve_over_time
+from knobsweep.analysis.verdict.quality.arrival import TimedCurves
 from knobsweep.analysis.verdict.quality.curves import Curve
 from knobsweep.analysis.verdict.rows import Row
 
@@ -78,12 +78,8 @@ def plot_quality(comparison: Comparison, ax: Axes) -> bool:
 
 
 def plot_quality_over_time(comparison: Comparison, ax: Axes) -> bool:
-    rows = comparison.configurations
-    by_clock = all_have_clock([trial for row in rows for trial in row.ok_trials])
-    curves = {
-        row: [curve for trial in row.ok_trials if (curve := curve_over_time(trial, by_clock))]
-        for row in rows
-    }
+    timed = TimedCurves(comparison.configurations)
+    curves = {row: timed.of(row) for row in comparison.configurations}
     return _plot_curves(comparison, curves, "training time (s)", [], ax)
 
 

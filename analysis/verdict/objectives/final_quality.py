@@ -13,7 +13,7 @@ from knobsweep.analysis.verdict.groups import ConfigurationTrials
 from knobsweep.analysis.verdict.job import overhead, steps_run
 from knobsweep.analysis.verdict.measured import Measured
 from knobsweep.analysis.verdict.measures import STEP_TIME, Measure
-from knobsweep.analysis.verdict.quality.arrival import all_have_clock, curve_over_time
+from knobsweep.analysis.verdict.quality.arrival import TimedCurves, curve_over_time
 from knobsweep.analysis.verdict.quality.check import MOST_LUCK
 from knobsweep.analysis.verdict.quality.curves import WIDEST_GAP, Curve
 from knobsweep.analysis.verdict.rows import Evidence, Row
@@ -44,20 +44,11 @@ class FinalQuality:
     ) -> None:
         self.short_measure = rate
         self.rules = msgspec.structs.replace(rules, margin=rules.margin * _QUALITY_PER_TIME)
-        first = next((member for member in members if member.curves.metric), members[0])
-        self._metric = first.curves.metric
-        trials = [trial for member in members for trial in member.ok_trials]
-        by_clock = all_have_clock(trials)
-        # By the trial's id().
-        self._curves = {
-            id(trial): curve
-            for trial in trials
-            if (curve := curve_over_time(trial, by_clock, self._metric))
-        }
-        own = [self._curves[id(t)] for t in first.ok_trials if id(t) in self._curves]
+        self._curves = TimedCurves(members)
+        self._metric, own = self._curves.metric, self._curves.of(self._curves.reference)
         self._end_s = min((curve.positions[-1] for curve in own), default=0.0)
         # A trial that is much shorter must not move the finish for all the others.
-        ends_s = [curve.positions[-1] for curve in self._curves.values()]
+        ends_s = [curve.positions[-1] for curve in self._curves.all]
         self._end_s = min((x for x in ends_s if x * WIDEST_GAP >= self._end_s), default=0.0)
         self.measure = Measure(
             f"final {self._metric or 'quality'}",
@@ -80,7 +71,7 @@ class FinalQuality:
     def time(self, row: Row, baseline: Row, budget: ErrorBudget) -> Evidence:
         is_ahead = row.speedup is not None and row.speedup.value > 1
         ahead, behind = (row, baseline) if is_ahead else (baseline, row)
-        if any(len(self._curves[id(trial)].values) == 1 for trial in row.ok_trials):
+        if any(len(curve.values) == 1 for curve in self._curves.of(row)):
             ours, theirs = (list(map(_training_s, side.ok_trials)) for side in (ahead, behind))
             allowed_s = _SAME_TIME * fmean(theirs) + _untimed_s(ahead, behind)
             if fmean(ours) - fmean(theirs) > allowed_s:
@@ -116,11 +107,10 @@ class FinalQuality:
         yield "The claim is for this length of run only."
         if has_one_seed(best):
             yield "It rests on one seed. Have the trainer read $KNOBSWEEP_SEED."
-        if not all(curve.held_out for curve in self._curves.values()):
-            yield f"{self._metric} is not marked as held-out, so overfitting would count as a gain."
+        yield from self._curves.caveats()
 
     def _value(self, trial: Trial) -> float | None:
-        curve = self._curves.get(id(trial))
+        curve = self._curves.get(trial)
         return _value_at(curve, self._end_s) if curve else None
 
 

@@ -13,13 +13,7 @@ from knobsweep.analysis.verdict.groups import ConfigurationTrials
 from knobsweep.analysis.verdict.job import job_text
 from knobsweep.analysis.verdict.measured import Measured
 from knobsweep.analysis.verdict.measures import Measure
-from knobsweep.analysis.verdict.quality.arrival import (
-    Arrival,
-    all_have_clock,
-    arrival,
-    curve_over_time,
-    default_target,
-)
+from knobsweep.analysis.verdict.quality.arrival import Arrival, TimedCurves, arrival, default_target
 from knobsweep.analysis.verdict.quality.curves import curve_over
 from knobsweep.analysis.verdict.rows import Evidence, Row, State
 from knobsweep.base.sweep.job import Job
@@ -41,28 +35,17 @@ class TimeToQuality:
         self.short_measure = rate
         # A job with a size is taken to be long, so that start-up does not count.
         self._has_job = bool(job_text(job))
-        # The baseline's metric, unless it has none.
-        first = next((member for member in members if member.curves.metric), members[0])
-        self.metric = first.curves.metric
-        trials = [trial for member in members for trial in member.ok_trials]
-        by_clock = all_have_clock(trials)
-        # By the trial's id().
-        self.curves = {
-            id(trial): curve
-            for trial in trials
-            if (curve := curve_over_time(trial, by_clock, self.metric))
-        }
-        target = rules.target
+        self.curves = TimedCurves(members)
+        self.metric, first, target = self.curves.metric, self.curves.reference, rules.target
         if target is None:
-            own = (self.curves.get(id(trial)) for trial in first.ok_trials)
-            target = default_target(list(filter(None, own)))
+            target = default_target(self.curves.of(first))
         self.rules = msgspec.structs.replace(rules, target=target)
         self._arrivals = {
-            key: arrival(curve, target) for key, curve in self.curves.items() if target is not None
+            curve: arrival(curve, target) for curve in self.curves.all if target is not None
         }
         self.goal = "a target" if target is None else f"{self.metric or 'quality'} {target:.5g}"
         caveat = "Times leave out start-up and evaluation, and are " + (
-            "by the clock." if by_clock else "the work done over the sustained rate."
+            "by the clock." if self.curves.is_by_clock else "the work done over the sustained rate."
         )
         if rules.target is None and target is not None:
             caveat += f" The target is what {first.name} reaches; verdict.target sets another."
@@ -71,7 +54,8 @@ class TimeToQuality:
         )
 
     def arrival_of(self, trial: Trial) -> Arrival | None:
-        return self._arrivals.get(id(trial))
+        curve = self.curves.get(trial)
+        return curve and self._arrivals.get(curve)
 
     def arrivals(self, member: ConfigurationTrials) -> int:
         """Count the trials that reached the target."""
@@ -82,9 +66,7 @@ class TimeToQuality:
     def work(self, row: Measured, baseline: Measured) -> Evidence:
         if row.value is None:
             return Evidence("equal_work", "missing", self._why_no_time(row))
-        curves = [
-            self.curves[id(trial)] for trial in baseline.ok_trials if id(trial) in self.curves
-        ]
+        curves = self.curves.of(baseline)
         if curves and all(len(curve.values) == 1 for curve in curves):
             detail = (
                 f"{self.metric} is logged only once, so nothing shows when a value was reached; "
@@ -136,8 +118,7 @@ class TimeToQuality:
             "The claim is for this target only. What leads early in training often does not lead "
             "at the end of a longer run."
         )
-        if not all(curve.held_out for curve in self.curves.values()):
-            yield f"{self.metric} is not marked as held-out, so overfitting would count as a gain."
+        yield from self.curves.caveats()
 
     def _least_delay(self, row: Row) -> float:
         """Return the least factor by which a rival's trials would have had to run longer.
@@ -145,7 +126,7 @@ class TimeToQuality:
         We allow that it learns twice as steeply from there on as the baseline did.
         """
         target, slope = self.rules.target, row.gap and row.gap.slope
-        curves = filter(None, (self.curves.get(id(trial)) for trial in row.ok_trials))
+        curves = self.curves.of(row)
         if not (target and slope):
             return 1.0
         shortfall = min((x - target) * curve.sign for curve in curves for x in curve.values)
@@ -171,6 +152,6 @@ class TimeToQuality:
     def _why_no_time(self, row: Measured) -> str:
         if not row.curves.of(self.metric).on("steps"):
             return f"time to quality needs {self.metric or 'a quality metric'} in its log"
-        if any(id(trial) in self.curves for trial in row.ok_trials):
+        if self.curves.of(row):
             return f"it has no {self.metric} after the start; train longer, or evaluate more often"
         return f"its log gives no times; {counting_advice(row)}"
