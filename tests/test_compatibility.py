@@ -128,6 +128,8 @@ def test_a_search_of_format_2_opens_whole_and_goes_on(tmp_path):
     project = Project(tmp_path)
     shutil.copytree(FORMAT_2, project.out)
     assert "rate=400 is 4.00×" in project.run("add", "out", "knobs.rate=400").stdout
+    # The rival's work is counted as the baseline's is.
+    assert {each.launch.probe for each in read_sweep(project.out).plan.configurations} == {None}
 
 
 @pytest.mark.parametrize("folder", [FORMAT_1, FORMAT_2])

@@ -70,6 +70,11 @@ def migrate_result(result: Result) -> Result:
     return replace(result, summary=summary)
 
 
+def predates_probe(plan: Plan) -> bool:
+    """Its trials count work as their logs do, and so must those that join them."""
+    return plan.format_version < 3
+
+
 def may_count_pauses_as_steps(result: Result) -> bool:
     """The reader of format 1 left evaluation in the rates. Only the log can mend that."""
     return result.format_version == 1

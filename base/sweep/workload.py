@@ -63,3 +63,8 @@ class Workload(Settings, frozen=True):
     predicted: bool = False
     # The default `model` on a GPU: each option, with the least `datasheet.memory_gb` that it needs.
     gpu_models: dict[str, NonNegativeFloat] = {}
+
+
+def is_built_in(command: object) -> bool:
+    """Whether a workload's command runs knobsweep's own code, and so needs its environment."""
+    return "knobsweep.workloads." in str(command)

@@ -4,8 +4,6 @@ import contextlib
 import sys
 from pathlib import Path
 
-from typing_extensions import Self
-
 from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.store import Trial, read_sweep
 from knobsweep.launcher.cli import running
@@ -26,9 +24,6 @@ class MirrorScreen(contextlib.ExitStack):
         self._shown = {t.key: t.attempt - (t.summary.status == "running") for t in trials}
         # Opened late, so that it cannot draw over ssh's questions.
         self._display: Display | None = None
-
-    def __enter__(self) -> Self:
-        return self
 
     def tell(self, text: str) -> None:
         (self._display.note if self._display else tell)(text)

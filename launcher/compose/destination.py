@@ -16,10 +16,10 @@ import msgspec
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep.location.client import variables_named
 from knobsweep.base.sweep.location.mirror import Ssh
-from knobsweep.base.sweep.location.moves import is_built_in
 from knobsweep.base.sweep.records import Plan
 from knobsweep.base.sweep.settings import require_within_limit
 from knobsweep.base.sweep.space import Choice, Composition
+from knobsweep.base.sweep.workload import is_built_in
 from knobsweep.base.typed import as_boolean, convert
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.compose.axes import COMBINATION_KEY, expanded

@@ -9,7 +9,7 @@ from knobsweep.base.user_path import user_path
 from knobsweep.base.wording import counted
 from knobsweep.launcher.compose.point import Point
 from knobsweep.launcher.host.rank_launchers import cards_asked_for, takes_every_card
-from knobsweep.launcher.plan.launch import command_words
+from knobsweep.launcher.plan.launch import workload_words
 
 _KEY = "hardware.gpus_per_trial"
 
@@ -17,7 +17,7 @@ _KEY = "hardware.gpus_per_trial"
 def with_launchers_cards(point: Point, warnings: list[str]) -> Point:
     """A number that the user has set stands, and `warnings` is told if it differs."""
     config, slurm = point.config, point.config.slurm
-    command = command_words(config.workload)
+    command = workload_words(config.workload)
     asked = cards_asked_for(command, str(point.cwd / user_path(config.workload.cwd)))
     given = config.gpus // (slurm.nodes if slurm else 1)
     if asked is None or asked == given or (slurm and slurm.tasks_per_node > 1):

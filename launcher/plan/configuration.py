@@ -1,5 +1,6 @@
 """Freezes one point of a sweep into a configuration."""
 
+import dataclasses
 import functools
 import pkgutil
 import re
@@ -16,10 +17,10 @@ from knobsweep.base.nested import for_json
 from knobsweep.base.protocol import Advice, DeviceType, TrialSpec
 from knobsweep.base.sweep.job import Job
 from knobsweep.base.sweep.markers import PLACEHOLDER, for_reading, for_storing, map_text
-from knobsweep.base.sweep.records import Configuration, Launch, Limits, Prediction
+from knobsweep.base.sweep.migrations import predates_probe
+from knobsweep.base.sweep.records import Configuration, Launch, Limits, Plan, Prediction
 from knobsweep.base.sweep.resources import Resources
 from knobsweep.base.sweep.rules import VerdictRules
-from knobsweep.base.sweep.space import Space
 from knobsweep.base.sweep.summary import LogOptions
 from knobsweep.base.typed import convert
 from knobsweep.base.user_path import user_path
@@ -36,12 +37,13 @@ from knobsweep.launcher.plan.secrets import refuse_secrets_in_file
 class Freezer:
     """Turns points into configurations, and collects what the user should be warned of."""
 
-    def __init__(self, local_device: Callable[[], DeviceType], space: Space | None = None) -> None:
+    def __init__(self, local_device: Callable[[], DeviceType], joined: Plan | None = None) -> None:
         """`local_device` says what `device: auto` means where the sweep runs.
 
-        `space` is that of the stored sweep which the configurations join, if any.
+        `joined` is the plan of the stored sweep which the configurations join, if any.
         """
-        self.templates = dict(space.templates if space else {})
+        self.templates = dict(joined.space.templates if joined and joined.space else {})
+        self._may_probe = not (joined and predates_probe(joined))
         self._local_device = functools.cache(local_device)
         self.warnings: list[str] = []
         # For each knob that cannot move the ranked figure of any configuration: the reason.
@@ -109,6 +111,9 @@ class Freezer:
             self.idle_knobs = {name: idle[name] for name in idle if name not in self._live_knobs}
 
     def _launch(self, point: Point) -> Launch:
+        if not self._may_probe:
+            workload = replace(point.config.workload, probe=False)
+            point = dataclasses.replace(point, config=replace(point.config, workload=workload))
         launch, revision = build_launch(point, self.templates), point.config.workload.revision
         if problem := why_it_cannot_start(launch, point.config):
             # A dry run may be planning for another machine.

@@ -11,10 +11,9 @@ from typing import Any
 
 from knobsweep.base.errors import UserError
 from knobsweep.base.interpreter import find_program
-from knobsweep.base.sweep.location.moves import is_built_in
 from knobsweep.base.sweep.markers import env_marker, fill, for_storing, map_text, placeholder
 from knobsweep.base.sweep.records import Launch
-from knobsweep.base.sweep.workload import Workload
+from knobsweep.base.sweep.workload import Workload, is_built_in
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.compose.point import Point
 from knobsweep.launcher.compose.schema import Config
@@ -51,7 +50,7 @@ def build_launch(point: Point, templates: dict[str, str]) -> Launch:
         env["PATH"] = os.pathsep.join(
             [str(Path(python).parent), env.get("PATH", placeholder("env", "PATH"))]
         )
-    words = command_words(workload)
+    words = workload_words(workload)
     evaluate = _words(workload.evaluate, "evaluate")
     _require_knobs_take_effect(words, delivery)
     words += delivery.arguments + workload.trial_args
@@ -107,7 +106,7 @@ def _missing_part(key: str, cwd: str, program: str, script: str | None, path: st
     return None
 
 
-def command_words(workload: Workload) -> list[str]:
+def workload_words(workload: Workload) -> list[str]:
     if not (words := _words(workload.command, "command")):
         raise UserError('This workload needs a command. Add workload.command="python train.py".')
     return words

@@ -10,10 +10,10 @@ import msgspec
 
 from knobsweep.base.errors import UserError
 from knobsweep.base.sweep import paths
-from knobsweep.base.sweep.location.moves import is_built_in
 from knobsweep.base.sweep.markers import has_trial_marker
 from knobsweep.base.sweep.records import Configuration, Launch, Plan, Revision
 from knobsweep.base.sweep.store import read_plan, read_sweep
+from knobsweep.base.sweep.workload import is_built_in
 from knobsweep.launcher.project.copying import copy_file, remove
 from knobsweep.launcher.project.frozen import repository
 from knobsweep.launcher.project.frozen.fingerprint import (
@@ -116,7 +116,7 @@ def thaw(sweep_dir: Path) -> bool:
     return is_frozen
 
 
-def claim_folder(folder: Path) -> None:
+def make_own_folder(folder: Path) -> None:
     """Make a folder of ours in a sweep, closed to other users and ignored by git."""
     if not is_claimable(folder):
         raise UserError(
@@ -155,7 +155,7 @@ def _freeze_working_tree(sweep_dir: Path, plan: Plan, keep: str = "") -> tuple[M
     if not launches:
         return manifest, []
     for name in (paths.PROJECT_DIR, paths.SLOTS_DIR):
-        claim_folder(sweep_dir / name)
+        make_own_folder(sweep_dir / name)
     for left in Path(stored_tree(sweep_dir)).parent.iterdir():
         if str(left) != keep and left.name not in (".gitignore", manifest_path(sweep_dir).name):
             remove(str(left))

@@ -44,7 +44,7 @@ def is_environment(names: Collection[str]) -> bool:
     return not ENVIRONMENT_SIGNS.isdisjoint(names)
 
 
-def is_sweep(names: Collection[str]) -> bool:
+def are_sweep_entries(names: Collection[str]) -> bool:
     """Whether a folder with these entries is a sweep, or the mirror of one."""
     has_begun = paths.ROUNDS_DIR in names or paths.DRIVER_LOCK_FILE in names
     return MIRROR_LOCK_FILE in names or (paths.PLAN_FILE in names and has_begun)
@@ -109,4 +109,4 @@ def _is_generated(folder: Path) -> bool:
         names = {entry.name for entry in folder.iterdir()}
     except OSError:
         return False
-    return folder.name == "__pycache__" or is_sweep(names) or is_environment(names)
+    return folder.name == "__pycache__" or are_sweep_entries(names) or is_environment(names)

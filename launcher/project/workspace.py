@@ -8,11 +8,11 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from knobsweep.base.sweep import paths
-from knobsweep.base.sweep.location.moves import is_built_in
 from knobsweep.base.sweep.records import Configuration, Isolation
+from knobsweep.base.sweep.workload import is_built_in
 from knobsweep.launcher.project.copies import guard, slots
 from knobsweep.launcher.project.copies.copy import Copy
-from knobsweep.launcher.project.copies.linked import Watch
+from knobsweep.launcher.project.copies.linked import LinkWatch
 from knobsweep.launcher.project.freezing import freeze_more, project_of
 from knobsweep.launcher.project.frozen.fingerprint import fingerprint
 from knobsweep.launcher.project.frozen.manifest import (
@@ -29,7 +29,7 @@ GUARD_VARIABLE = "KNOBSWEEP_GUARD"
 _NOT_REPOINTED = frozenset({"HOME", "KNOBSWEEP_LOCK_DIR"})
 _MOST_CHECKPOINTS = 2_000
 
-_watches: dict[str, Watch] = {}
+_watches: dict[str, LinkWatch] = {}
 
 
 @dataclass(frozen=True)
@@ -92,7 +92,7 @@ class _PrivateCopy(Workspace):
         notes.unlink(missing_ok=True)
         read += self.copy.checkpoints_accessed()
         if manifest.written_at not in _watches:
-            _watches[manifest.written_at] = Watch(manifest)
+            _watches[manifest.written_at] = LinkWatch(manifest)
         names = sorted({path.removeprefix(f"{manifest.project}/") for path in read})
         return Traces(names, _watches[manifest.written_at].changed())
 

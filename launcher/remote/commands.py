@@ -21,10 +21,11 @@ from knobsweep.base.sweep.location.mirror import (
     holds_a_sweep,
     read_mirror,
 )
-from knobsweep.base.sweep.location.moves import is_built_in, move_paths
+from knobsweep.base.sweep.location.moves import move_paths
 from knobsweep.base.sweep.paths import is_sweep
 from knobsweep.base.sweep.space import Client
 from knobsweep.base.sweep.store import read_plan
+from knobsweep.base.sweep.workload import is_built_in
 from knobsweep.base.user_path import user_path
 from knobsweep.launcher.remote.agent import messages
 from knobsweep.launcher.remote.agent.server import Agent

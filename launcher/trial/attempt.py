@@ -103,19 +103,13 @@ def _order(
     round_: Round,
     directory: Path,
 ) -> Order:
-    configuration, command = place.configuration, call.real_command()
-    env = line_buffered(place.environment(call.real_env(), call.env.keys() - {"PATH"}))
-    env = with_local_trackers(env, configuration, directory)
-    return Order(
-        command=command,
-        cwd=call.cwd,
+    configuration = place.configuration
+    order = site.order(call, place, directory / paths.LOG_FILE, latest_end_s(configuration, round_))
+    env = with_local_trackers(line_buffered(order.env), configuration, directory)
+    return replace(
+        order,
         env=probing.with_probe(env, configuration, directory, round_.seed),
-        tag=site.guardian.new_tag(),
-        on_terminal=needs_terminal(command[0], call.cwd, env),
-        log_path=str(directory.absolute() / paths.LOG_FILE),
-        times_path=str(directory.absolute() / paths.TIMES_FILE),
-        limit_s=latest_end_s(configuration, round_),
-        max_log_bytes=configuration.limits.max_log_mib * 2**20,
+        on_terminal=needs_terminal(order.command[0], call.cwd, env),
         killed_at_s=math.inf if round_.limit_s is None else round_.limit_s + STOPPING_S / 2,
     )
 

@@ -14,7 +14,6 @@ from knobsweep.base.sweep import paths
 from knobsweep.base.sweep.records import Configuration, Round, Score
 from knobsweep.base.sweep.secrets import redact
 from knobsweep.base.sweep.summary import LogOptions, direction_of
-from knobsweep.launcher.host.keeping.messages import Order
 from knobsweep.launcher.project.workspace import Workspace
 from knobsweep.launcher.trial.reading.tail import Tail
 from knobsweep.launcher.trial.site import RunContext, Site
@@ -56,17 +55,7 @@ def score(
     call = replace(site.place(plain, configuration.resources), unset_env=plain.unset_env)
     log = directory.absolute() / paths.EVALUATION_FILE
     log.touch()
-    order = Order(
-        command=call.real_command(),
-        cwd=call.cwd,
-        env=place.environment(call.real_env(), call.env.keys() - {"PATH"}),
-        tag=site.guardian.new_tag(),
-        on_terminal=False,
-        log_path=str(log),
-        times_path=str(log.with_suffix(".times")),
-        limit_s=configuration.limits.deadline_s(configuration.budget_s),
-        max_log_bytes=configuration.limits.max_log_mib * 2**20,
-    )
+    order = site.order(call, place, log, configuration.limits.deadline_s(configuration.budget_s))
     output = Tail(log, LogOptions())
     observer = Observer(output, [], LogOptions())
     ending = Supervisor(context, order, output, observer, []).run(site, on_progress)

@@ -14,7 +14,7 @@ from knobsweep.launcher.host.devices import Slot
 from knobsweep.launcher.host.keeping.clock import TICK_S
 from knobsweep.launcher.host.keeping.handle import KeeperHandle, KeeperLost
 from knobsweep.launcher.host.keeping.keeper import GRACE_S, ORPHAN_GRACE_S
-from knobsweep.launcher.host.keeping.messages import Ending, LeftRunning, Order, State
+from knobsweep.launcher.host.keeping.messages import Exit, LeftRunning, Order, State
 from knobsweep.launcher.host.process_tree import ProcessTree
 from knobsweep.launcher.host.usage import UsageSampler
 from knobsweep.launcher.trial.reading.tail import Tail
@@ -142,7 +142,7 @@ class Supervisor:
         is_near_an_end = elapsed_s < _EAGER_S or elapsed_s > self._order.limit_s - _EAGER_S
         return TICK_S if is_near_an_end else LONGEST_LOOK_S
 
-    def _explain(self, ending: Ending) -> Intervention | None:
+    def _explain(self, ending: Exit) -> Intervention | None:
         """Explain an end that we did not ask for."""
         if ending.cause == "limit":
             # The driver was stopped, and has the log to catch up with.

@@ -17,6 +17,7 @@ from knobsweep.base.atomic import write_atomic
 from knobsweep.base.sweep.markers import map_text, trial_marker
 from knobsweep.base.sweep.paths import MOVES_DIR
 from knobsweep.base.sweep.records import FORMAT_VERSION, Configuration, Plan
+from knobsweep.base.sweep.workload import is_built_in
 
 T = TypeVar("T")
 
@@ -80,11 +81,6 @@ def move_paths(value: T, folders: Mapping[str, str]) -> T:
     pattern = _path_starts(frozenset(folders))
     moved: T = map_text(value, lambda text: pattern.sub(lambda found: folders[found[0]], text))
     return moved
-
-
-def is_built_in(command: object) -> bool:
-    """Whether a workload's command runs knobsweep's own code, and so needs its environment."""
-    return "knobsweep.workloads." in str(command)
 
 
 def default_python(configuration: Configuration) -> str | None:

@@ -41,7 +41,7 @@ def main(argv: list[str]) -> int:
     arguments = parser.parse_intermixed_args(argv)
     sweep = read_sweep(arguments.directory)
     device = sweep.plan.configurations[0].resources.device
-    freezer = Freezer(lambda: device or best_local_device(), sweep.plan.space)
+    freezer = Freezer(lambda: device or best_local_device(), sweep.plan)
     around = _best_found(sweep)
     grid = _grid_of(sweep.plan, freezer)
     added, secrets = more_configurations(sweep.plan, grid, arguments.overrides, around, freezer)

@@ -15,7 +15,7 @@ from multiprocessing.connection import Connection
 from typing import Literal
 
 from knobsweep.launcher.host.keeping.clock import TICK_S, TrialClock
-from knobsweep.launcher.host.keeping.messages import Ending, LeftRunning, Order, State
+from knobsweep.launcher.host.keeping.messages import Exit, LeftRunning, Order, State
 from knobsweep.launcher.host.keeping.recorder import Recorder
 from knobsweep.launcher.host.process_tree import (
     TAG_VARIABLE,
@@ -44,7 +44,7 @@ def keep(supervisor: Connection, locks: Sequence[int]) -> None:
     try:
         keeper = _Keeper(order, supervisor)
     except OSError as error:
-        last = State(ending=Ending("returned", None, write_error=error))
+        last = State(ending=Exit("returned", None, write_error=error))
     else:
         last = keeper.run(locks)
     # The next trial may take the device as soon as the supervisor hears of this one's end.
@@ -69,7 +69,7 @@ class _Keeper:
         try:
             child = self._start(locks)
         except OSError as error:
-            return State(ending=Ending("returned", None, start_error=error))
+            return State(ending=Exit("returned", None, start_error=error))
         try:
             cause = self._serve(child)
             state, ended_at = self._state(), time.monotonic()
@@ -80,7 +80,7 @@ class _Keeper:
         self._recorder.finish()
         with contextlib.suppress(subprocess.TimeoutExpired):
             child.wait(1)
-        ending = Ending(
+        ending = Exit(
             cause,
             child.returncode,
             ended_at,

@@ -16,8 +16,6 @@ class Order:
     cwd: str
     env: dict[str, str]
     tag: str
-    # True for a pseudo-terminal in place of the pipe.
-    on_terminal: bool
     log_path: str
     times_path: str
     # Past either limit the keeper ends the trainer itself, since the driver may be stopped.
@@ -25,6 +23,8 @@ class Order:
     max_log_bytes: float
     # Where a sweep's budget pays for it, a trainer's time to exit after SIGTERM ends here.
     killed_at_s: float = math.inf
+    # True for a pseudo-terminal in place of the pipe.
+    on_terminal: bool = False
 
 
 @dataclass(frozen=True)
@@ -37,7 +37,7 @@ class LeftRunning:
 
 
 @dataclass(frozen=True)
-class Ending:
+class Exit:
     """How a trainer ended. All its processes are gone, and its log is complete."""
 
     # The command returned, the supervisor asked, or the keeper saw a limit passed.
@@ -63,4 +63,4 @@ class State:
     # A process of the trainer that a signal holds at this moment.
     stopped_process: str | None = None
     # Only in the last answer, which comes unasked.
-    ending: Ending | None = None
+    ending: Exit | None = None

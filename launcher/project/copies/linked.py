@@ -15,7 +15,7 @@ _TIME_FOR_THE_REST_S = 0.1
 _Linked = tuple[str, Stamp]
 
 
-class Watch:
+class LinkWatch:
     """Goes round the linked files of one manifest."""
 
     def __init__(self, manifest: Manifest) -> None:

@@ -16,7 +16,7 @@ from knobsweep.base.sweep.records import Start
 from knobsweep.base.sweep.store import read_record
 from knobsweep.launcher.project.copies.copy import Copy
 from knobsweep.launcher.project.copying import remove_large
-from knobsweep.launcher.project.freezing import claim_folder
+from knobsweep.launcher.project.freezing import make_own_folder
 from knobsweep.launcher.project.frozen.manifest import Manifest, read_manifest
 
 _BUSY = ".busy"
@@ -25,7 +25,7 @@ _BUSY = ".busy"
 def borrow(sweep_dir: Path, manifest: Manifest, attempt_dir: Path) -> Copy:
     """Take a copy that no other trial has. It may have yet to be built."""
     folder = sweep_dir.resolve() / paths.SLOTS_DIR
-    claim_folder(folder)
+    make_own_folder(folder)
     tops = (f"{folder}/{manifest.version}-{number}" for number in itertools.count())
     holder = str(attempt_dir.relative_to(sweep_dir))
     return Copy(sweep_dir, manifest, next(top for top in tops if _try_to_take(top, holder)))

@@ -10,7 +10,7 @@ from knobsweep.base.wording import listed
 from knobsweep.launcher.host.git import commit_named, git, git_line, git_names
 from knobsweep.launcher.project.frozen.manifest import GitState
 from knobsweep.launcher.project.kinds import is_compiled_source
-from knobsweep.launcher.project.listing import is_environment, is_sweep
+from knobsweep.launcher.project.listing import are_sweep_entries, is_environment
 
 _BUILD = re.compile(r"\.(so(\.[\d.]+)?|pyd|dylib|o|a|jar|class|cubin|fatbin)$")
 _EXECUTABLE_STARTS = (b"\x7fELF", b"\xcf\xfa\xed\xfe")
@@ -114,7 +114,7 @@ def _a_build_in(repository: str) -> str | None:
         top = Path(repository, untracked)
         found = [top]
         for folder, folders, files in os.walk(top):
-            if is_environment([*folders, *files]) or is_sweep([*folders, *files]):
+            if is_environment([*folders, *files]) or are_sweep_entries([*folders, *files]):
                 folders.clear()
             else:
                 found += [Path(folder, name) for name in files]

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from knobsweep.base.sweep import paths
 from knobsweep.launcher.project.kinds import is_checkpoint, is_output_folder, is_source, is_text
-from knobsweep.launcher.project.listing import is_environment, is_sweep
+from knobsweep.launcher.project.listing import are_sweep_entries, is_environment
 
 _MIB = 2**20
 # Beyond these, the largest top-level folders are linked whole.
@@ -121,7 +121,7 @@ def _list(
         found.environments += take(_PARTS_OF_AN_ENVIRONMENT)
     if is_root and folder == os.path.realpath(Path.home()):
         found.environments += take([name for name in entries if name.startswith(".")])
-    if is_sweep(entries):
+    if are_sweep_entries(entries):
         take([paths.SLOTS_DIR])
         found.others += take(paths.OWN_ENTRIES)
     found.repositories += [folder] * len(take([".git"]))

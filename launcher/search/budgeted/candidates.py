@@ -24,7 +24,7 @@ class Candidates:
         self._all = self._grid.cells() if self._grid.size <= _MAX_CANDIDATES else None
         self._baseline, self._search = plan.configurations[0], plan.search
         self._whole_name = name_of(self._grid.point(self._grid.choices_at(self._baseline.cell)))
-        self._freezer = Freezer(lambda: self._baseline.spec.device, plan.space)
+        self._freezer = Freezer(lambda: self._baseline.spec.device, plan)
 
     def cells(self, estimates: Estimates, random: np.random.Generator) -> NDArray[np.intp]:
         if self._all is not None:
