@@ -61,7 +61,8 @@ def measure(name: str, cwd: Path, command: str, runs: int, mended: str | None = 
         for seconds in by_hand_s:
             print(f"  {seconds / after_s:.0%} of the speed of mending by hand ({seconds:.1f} s)")
     else:
-        print("  it claims nothing")
+        reasons = [one["verdict"]["reason"] for one in tuned.get("comparisons", ())]
+        print("  it claims nothing.", *reasons)
     if shutil.which("train-doctor") and not mended:
         fix = ["train-doctor", "fix", "--json", "--no-card", f"--out={scratch}/peer", "--", *words]
         proven = json.loads(output(fix, cwd)).get("proven")

@@ -32,10 +32,12 @@ class QualityReading:
     position: float
     axis: Axis
     held_out: bool
+    # For a mean over a stretch that ends at `position`: where that begins.
+    start: float | None = None
 
     @property
     def where(self) -> str:
-        return stretch_text(self.axis, self.position, self.position)
+        return stretch_text(self.axis, self.start or self.position, self.position)
 
 
 @dataclass(frozen=True)
@@ -149,7 +151,11 @@ def read_together(
         ends[reading.axis, reading.position] = 1
     # The shortest run's end suits most sweeps. The others are for sparse evaluations.
     places = dict.fromkeys([*sorted(ends)[:3], *(place for place, _ in ends.most_common(3))])
-    columns = {place: [_read(one.of(first.metric), *place) for one in curves] for place in places}
+    starts = {(gap.axis, gap.end): gap.start for gap in gaps if gap.is_at_equal_work}
+    columns = {
+        place: [_read(one.of(first.metric), *place, starts.get(place)) for one in curves]
+        for place in places
+    }
     return columns[max(places, key=lambda place: (sum(map(bool, columns[place])), place[1]))]
 
 
@@ -172,10 +178,19 @@ def _at_quality_step(curves: Curves, axes: Sequence[Axis]) -> QualityReading | N
     return next(filter(None, readings), None)
 
 
-def _read(curves: Curves, axis: Axis, position: float) -> QualityReading | None:
-    """Average the trials that have readings near `position`."""
+def _read(
+    curves: Curves, axis: Axis, position: float, start: float | None = None
+) -> QualityReading | None:
+    """Average the trials that have readings near `position`.
+
+    One batch's loss says little, so a training loss is averaged from `start`, as it is judged.
+    """
     near = [curve for curve in curves.on(axis).values() if curve.gap(position) <= WIDEST_GAP]
     if not near:
         return None
-    value = fmean(curve.mean_at([position]) for curve in near)
-    return QualityReading(near[0].name, near[0].better, value, position, axis, near[0].held_out)
+    first, start = near[0], None if near[0].held_out else start
+    value = fmean(
+        curve.mean_at([*(x for x in curve.positions if start and start <= x < position), position])
+        for curve in near
+    )
+    return QualityReading(first.name, first.better, value, position, axis, first.held_out, start)

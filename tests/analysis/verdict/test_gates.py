@@ -4,6 +4,7 @@ from support.sweeps import failed, frontier_of, judged, printed, runs, summary, 
 
 from knobsweep.base.sweep.records import Device
 from knobsweep.base.sweep.rules import VerdictRules
+from knobsweep.base.sweep.summary import QualityCurve
 from knobsweep.launcher.search.race import next_round
 
 
@@ -161,3 +162,16 @@ def test_a_clear_gain_under_the_margin_is_no_tie():
     verdict, _ = judged(table, verdict=rules)
     assert (verdict.best, verdict.ties) == ("base", ["same"])
     assert "fast (1.30×) is faster, but by less than" in printed(sweep(table, verdict=rules))
+
+
+def test_a_training_loss_is_shown_as_the_mean_that_was_judged():
+    def noisy(level, last):
+        steps = list(range(1, 101))
+        values = [level + 0.3 * (-1) ** step for step in steps[:-1]] + [last]
+        curve = QualityCurve(name="loss", steps=steps, values=values)
+        return [summary(1000, steps=100, quality_curve=curve)] * 3
+
+    _, rows = judged({"base": noisy(2.0, 2.3), "worse": noisy(2.2, 1.5)})
+    base, worse = rows["base"].quality, rows["worse"].quality
+    assert worse.value / base.value - 1 == pytest.approx(rows["worse"].gap.mean)
+    assert worse.where == rows["worse"].check.where
