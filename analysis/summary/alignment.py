@@ -44,6 +44,19 @@ class Alignment:
         spans = np.broadcast_to(1.0, len(values))
         return replace(found, values=values / self.ratio if is_amount else values, spans=spans)
 
+    def length(self) -> tuple[int | None, float | None]:
+        """Return the other's announced total and its epoch, in main steps, where they are sure."""
+        if self.is_assumed:
+            return None, None
+        total, per_epoch = self.other.total, self.other.per_epoch
+        # A ratio that was read off the clock will do for a forecast, but not as a count of work.
+        is_exact = max(self.ratio, 1 / self.ratio) % 1 == 0 and self.other.unit != "epoch"
+        return (
+            total
+            and max(1, round(total * self.ratio + self.offset * (self.other.unit != "epoch"))),
+            per_epoch * self.ratio if per_epoch and is_exact else None,
+        )
+
     def _moved(self, step: Column) -> Column:
         return np.maximum(0, np.ceil(np.round(step * self.ratio + self.offset, 6)))
 

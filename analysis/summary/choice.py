@@ -65,6 +65,11 @@ def choose(sources: Sequence[Events], options: LogOptions) -> Choice:
         rate = None if amount or speeds.scope == "device" else speeds.samples_per_s
         printed = replace(steps.printed, samples_per_s=moved(rate, is_amount=False))
         steps = replace(steps, samples=amount, printed=printed)
+    # Only the trainer's output says how long the whole run is meant to be.
+    output = sources[0].steps
+    if main.events.origin == "counted" and not steps.total and output.last and steps.last:
+        total, per_epoch = align(own_steps, output).length()
+        steps = replace(steps, total=total, per_epoch=per_epoch) if total or per_epoch else steps
 
     qualities: list[Values] = []
     warnings: dict[str, None] = {}

@@ -19,6 +19,8 @@ class StopAfter(Settings, frozen=True):
     tokens: PositiveInt | None = None
     # Since its first step.
     training_s: Seconds | None = None
+    # `training_s` ends no run before this step.
+    least_steps: PositiveInt | None = None
 
 
 class TorchKnobs(Settings, frozen=True):

@@ -15,6 +15,8 @@ from knobsweep.launcher.tuning.sizing import Size
 _DEFAULTS = "defaults:\n  - config\n  - override workload: command\n  - _self_\n"
 # A trial that is so many times slower than the baseline is cut short.
 _SLOWEST = 2
+# However slow they are, since the first two still allocate, or compile for another shape.
+_LEAST_PROFILED_STEPS = 5
 # With more values than this on one knob, a model chooses among them.
 _MOST_TRIED_IN_TURN = 6
 
@@ -39,7 +41,7 @@ def profile_config(
     command: Command, trial_args: list[str], training_s: float, limit_s: float
 ) -> str:
     workload = _workload(command, trial_args) | {
-        "stop_after": {"training_s": round(training_s, 1)},
+        "stop_after": {"training_s": round(training_s, 1), "least_steps": _LEAST_PROFILED_STEPS},
         "time_budget_s": math.ceil(limit_s),
         "stop_at_budget": True,
         "log": {"warmup_steps": 1},
@@ -61,7 +63,12 @@ def trial_values(profile: Profile, size: Size) -> dict[str, object]:
 
 
 def tune_config(
-    command: Command, trial_args: list[str], profile: Profile, size: Size, users: list[UsersKnob]
+    command: Command,
+    trial_args: list[str],
+    profile: Profile,
+    size: Size,
+    users: list[UsersKnob],
+    job_steps: int | None = None,
 ) -> str:
     steps = steps_of(profile, size)
     workload = _workload(command, trial_args) | {
@@ -93,6 +100,7 @@ def tune_config(
             "search": "auto" if is_wide else "stepwise",
             "budget": f"{math.floor(size.budget_s)}s",
             "repeats": size.repeats,
+            "job": {"steps": job_steps} if job_steps else {},
             "hydra": {
                 "mode": "MULTIRUN",
                 "sweeper": {"params": {f"+knobs.{name}": values for _, name, values in swept}},

@@ -38,8 +38,8 @@ class Profile:
             pass
         columns = source.events().steps.phases_s
         steps = max(map(len, columns.values()), default=0)
-        # The first step has no phases, since it includes the start.
-        warmup = max(1, int(WARMUP_SHARE * steps))
+        # The first step has no phases, since it includes the start. The second may still compile.
+        warmup = max(1 + (steps > 3), int(WARMUP_SHARE * steps))
         phases_s = {name: float(np.mean(seconds[warmup:])) for name, seconds in columns.items()}
         phases_s = {name: seconds for name, seconds in phases_s.items() if seconds > 0}
         return cls(summary, steps, phases_s, trial.result.duration_s, source.declared_options())
@@ -57,6 +57,11 @@ class Profile:
     @property
     def has_ended_by_itself(self) -> bool:
         return self.summary.stopped_by is None
+
+    @property
+    def job_steps(self) -> int | None:
+        """The length that the trainer announces, unless it was shortened to end this soon."""
+        return None if self.has_ended_by_itself else self.summary.total_steps
 
     def fact(self, name: str) -> Fact:
         return self.summary.facts.get(f"{PROBE}.{name}")

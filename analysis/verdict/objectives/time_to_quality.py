@@ -55,7 +55,7 @@ class TimeToQuality:
 
     def arrival_of(self, trial: Trial) -> Arrival | None:
         curve = self.curves.get(trial)
-        return curve and self._arrivals.get(curve)
+        return self._arrivals.get(curve) if curve else None
 
     def arrivals(self, member: ConfigurationTrials) -> int:
         """Count the trials that reached the target."""

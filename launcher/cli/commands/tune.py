@@ -59,11 +59,12 @@ def main(argv: list[str]) -> int:
         left_s = budget_s and (1 - _OWN_SHARE) * budget_s - spent_s
         size = size_for(profile, offers, sum(knob.count - 1 for knob in users), left_s)
         budget = arguments.budget or duration_text((size.budget_s + spent_s) / (1 - _OWN_SHARE))
-        print_blocks(_plan_blocks(profile, size, budget), sys.stderr)
+        job_steps = runs.job_steps(profile)
+        print_blocks(_plan_blocks(profile, size, budget, job_steps), sys.stderr)
         if not (size.offers or users):
             return 2
         trial_args = runs.trial_args(**trial_values(profile, size))
-        config = tune_config(runs.command, trial_args, profile, size, users)
+        config = tune_config(runs.command, trial_args, profile, size, users, job_steps)
         exit_code = runs.run("tune", config, runs.folder, runs.overrides)
         if not (
             is_sweep(runs.folder) and (report := build_report([read_sweep(runs.folder)])).searches
@@ -116,12 +117,14 @@ def _profile_times_s(budget_s: float | None) -> tuple[float, float]:
     ), budget_s / 2
 
 
-def _plan_blocks(profile: Profile, size: Size, budget: str) -> list[Block]:
+def _plan_blocks(profile: Profile, size: Size, budget: str, job_steps: int | None) -> list[Block]:
     text = (
         f"Budget: {budget} in all. A trial has "
         f"{counted(steps_of(profile, size), 'step')}, "
         f"and the best is confirmed in {size.repeats} rounds."
     )
+    if job_steps:
+        text += f" Start-up counts, over the trainer's own {job_steps:,} steps (job.steps)."
     if size.left_out:
         text += (
             f" A larger --budget would also try {listed(list(map(setting_text, size.left_out)))}."

@@ -109,6 +109,12 @@ class Runs:
     def trial_args(self, **trial: object) -> list[str]:
         return self.trainer.words(shlex.join(self.command.words), **trial) if self.trainer else []
 
+    def job_steps(self, profile: Profile) -> int | None:
+        """Return the trainer's own length, if the search is to be for a job of that size."""
+        added = self.trainer.arguments_for(shlex.join(self.command.words)) if self.trainer else []
+        is_given = any(key_of(line).startswith("job.") for line in self.overrides)
+        return None if is_given or any(x.adds_evaluation for x in added) else profile.job_steps
+
     def profiled(self, training_s: float, limit_s: float) -> tuple[Self, Profile]:
         """Run once. A trainer that refuses the arguments that we know it by is then unknown."""
         number = 1 + len(list(self.folder.glob("profile*")))

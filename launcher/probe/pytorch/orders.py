@@ -17,8 +17,9 @@ class Orders:
     tokens: int | None = None
     # Or before so many seconds have passed since the trial began.
     within_s: float | None = None
-    # Or so many seconds after its first step.
+    # Or so many seconds after its first step, though not before so many steps.
     training_s: float | None = None
+    least_steps: int = 0
     # The values of `knobs.torch`.
     knobs: dict[str, object] = field(default_factory=dict)
     # Whether to stop a trainer on which one of those has no effect.

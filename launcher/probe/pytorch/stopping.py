@@ -21,9 +21,6 @@ class Stopper:
         self._path = os.path.join(folder, _AGREEMENT_FILE)
         self._ranks = ranks
         self._began_s = first_step_ended_s
-        self._end_s = min(
-            orders.within_s or math.inf, first_step_ended_s + (orders.training_s or math.inf)
-        )
         self._agreed: tuple[int, str] | None = None
         self._steps_seen = 0
 
@@ -69,7 +66,15 @@ class Stopper:
 
         orders = self._orders
         by_steps = (orders.steps or math.inf) - done.steps
-        by_time = (self._end_s - done.ended_s) / (self._step_s(done) or 1e-9)
+        by_budget, by_training = (
+            (end_s - done.ended_s) / (self._step_s(done) or 1e-9)
+            for end_s in (
+                orders.within_s or math.inf,
+                self._began_s + (orders.training_s or math.inf),
+            )
+        )
+        # By time, it stops when there is no room for more than one step.
+        by_time = min(by_budget, max(by_training, orders.least_steps + 1 - done.steps))
         by_samples, by_tokens = left(orders.samples, done.samples), left(orders.tokens, done.tokens)
         return min(by_steps, by_samples), by_tokens, by_time
 

@@ -81,5 +81,5 @@ def unmet_stop(configuration: Configuration, summary: Summary) -> list[str]:
     return [
         f"workload.stop_after.{name} had no effect: the probe stops the trainer, but {why}."
         for name in given(asked.stop_after)
-        if name not in counted and name != "training_s"
+        if name not in counted and name in ("steps", "samples", "tokens")
     ][:1]

@@ -60,6 +60,8 @@ class Arguments(Settings, frozen=True):
     trial: list[str] = []
     # A pattern that the command must hold.
     mentions: str = ""
+    # True if a trial then evaluates more often than the real run, and cannot foretell its time.
+    adds_evaluation: bool = False
 
 
 class Trainer(Settings, frozen=True):
@@ -74,10 +76,12 @@ class Trainer(Settings, frozen=True):
         """Return what to add to a trial's command, or to the profile's if given no values."""
         return [
             word.format(**trial)
-            for each in self.arguments
-            if re.search(each.mentions, command)
+            for each in self.arguments_for(command)
             for word in (each.trial if trial else each.profile)
         ]
+
+    def arguments_for(self, command: str) -> list[Arguments]:
+        return [each for each in self.arguments if re.search(each.mentions, command)]
 
 
 def general_knobs() -> list[Knob]:

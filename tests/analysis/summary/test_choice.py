@@ -89,3 +89,26 @@ def test_no_other_measure_stands_in_for_a_metric_that_was_not_logged(tmp_path):
     summary = summarize(read_file(tmp_path / "log.txt", options), options).summary
     assert (summary.quality_curve, summary.final_quality) == (None, None)
     assert warns(summary, "These were: dt, loss, val_f1.")
+
+
+@pytest.mark.parametrize(
+    ("log", "length"),
+    [
+        (every(1, "step {n}/9000 loss 3"), (9000, None)),
+        (every(4, "step {n}/9000 loss 3"), (36_000, None)),
+        (every(100, "Epoch {n}/30 loss 3"), (3000, None)),
+        (every(1, "step {n}/9000 loss 3", first=5001), (4000, None)),
+        (
+            [
+                (2 + n / 40, f"Epoch [{n // 1000 + 1}/5] step {n % 1000 + 1}/1000 loss 3\n")
+                for n in range(1600)
+            ],
+            (1250, 250),
+        ),
+        (every(1, "step {n} loss 3"), (None, None)),
+    ],
+    ids=["steps", "longer steps", "epochs", "resumed", "micro-batches", "none"],
+)
+def test_the_announced_length_is_given_in_counted_steps(tmp_path, log, length):
+    summary = beside(tmp_path, log)
+    assert (summary.total_steps, summary.steps_per_epoch) == length

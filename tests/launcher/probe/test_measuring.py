@@ -207,6 +207,11 @@ def test_a_trainer_is_stopped_with_the_step_that_completes_the_work(runs, name):
     assert len(truth[L]) == events.steps.count == STOPS[name]
 
 
+def test_slow_steps_run_past_their_time_until_there_are_enough(tmp_path):
+    (run,) = run_scenarios(tmp_path, ["endless"], training_s=0.001, least_steps=7).values()
+    assert (run.events.steps.count, run.events.stopped_by) == (7, "budget")
+
+
 def test_a_trainer_is_stopped_after_so_many_tokens_or_seconds(runs):
     tokens = runs["language:tokens=200"].truth[T]
     assert sum(tokens[:-1]) < 200 <= sum(tokens)

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-# It has no seed and prints nothing. It waits for its data, which it augments at random.
+# It has no seed, and prints only its progress. It waits for its data, which it augments at random.
 TRAINER = """
 import os, random, time, torch
 from torch.utils.data import DataLoader
@@ -24,11 +24,12 @@ for part in range(int(os.environ.get("PARTS", 0))):
     time.sleep(0.2)
 model = torch.nn.Sequential(torch.nn.Dropout(0.1), torch.nn.Linear(4, 1))
 optimizer = torch.optim.RMSprop(model.parameters(), lr=0.001)
-for x in DataLoader(Slow(), batch_size=4, shuffle=True):
+for step, x in enumerate(DataLoader(Slow(), batch_size=4, shuffle=True), 1):
     time.sleep(0.02)
     optimizer.zero_grad()
     (model(x) - x.sum(1, keepdim=True)).square().mean().backward()
     optimizer.step()
+    print(f"{step // 4:3}%|          | {step}/400 [00:01<00:30]")
 """
 
 
@@ -48,6 +49,7 @@ def test_tune_finds_the_workers_proves_equal_losses_and_leaves_an_ordinary_sweep
     knob = "--knob=torch.workers=null,4"
     done = project.run("tune", "--out=out", knob, *short, "--", sys.executable, "train.py")
     assert "Verdict: faster" in done.stdout
+    assert "as fast as the baseline over 400 steps" in " ".join(done.stdout.split())
     assert "DataLoader(..., num_workers=4)" in done.stdout
 
     losses = {}
