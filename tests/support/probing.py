@@ -35,9 +35,8 @@ class Runs(dict):
 
 def run_python(folder, *arguments, is_probed=True, python_path=(), **variables):
     (folder / "probe").mkdir(parents=True, exist_ok=True)
-    env = os.environ | {"CUDA_VISIBLE_DEVICES": ""} | variables
+    env = os.environ | {"CUDA_VISIBLE_DEVICES": "", probe.FOLDER_VARIABLE: "probe"} | variables
     env["PYTHONPATH"] = os.pathsep.join(map(str, [STARTUP] * is_probed + list(python_path)))
-    env[probe.FOLDER_VARIABLE] = "probe"
     done = subprocess.run(
         [PYTHON, *map(str, arguments)], cwd=folder, env=env, capture_output=True, text=True
     )

@@ -96,7 +96,8 @@ def _safely(action: Function, *args: Any) -> Any:
         _Probe.journal.step_aside(f"it failed in {action.__name__} ({error!r})")
         return None
     finally:
-        _Probe.is_off = _Probe.journal.has_stepped_aside
+        if _Probe.journal.has_stepped_aside:
+            _Probe.is_off = _Probe.tap.ignores_modules = True
         _set_eval_frame(compiler)
 
 

@@ -99,6 +99,13 @@ class Tap:
         self.recorder.play(tape)
         self._play_at, self._updates_to_spare = self.recorder.next_play()
         self.must_stop = self.recorder.has_stopped
+        # Without a folder we only apply knobs, and of those only autocast needs each call.
+        if (
+            not self._journal.folder
+            and self.recorder.steps
+            and "autocast" not in self._survey.knobs
+        ):
+            self._journal.step_aside("its knobs are applied")
 
     def end_phase(self, _token: object, _result: object) -> None:
         self._leave()

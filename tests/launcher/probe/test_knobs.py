@@ -1,9 +1,12 @@
 """The knobs that the probe applies, against what the trainer then finds."""
 
+import json
+
 import pytest
-from support.probing import run_scenarios
+from support.probing import run_python, run_scenarios
 
 from knobsweep.base.sweep.probe import TorchKnobs
+from knobsweep.launcher.probe import FOLDER_VARIABLE, ORDERS_VARIABLE
 from knobsweep.launcher.probe.pytorch.knobs import KNOBS
 
 MENDED = {
@@ -59,3 +62,23 @@ def test_a_knob_with_nothing_to_change_says_why(runs):
     assert "LBFGS" in proofs(runs["lbfgs"])["fused_optimizer"]
     assert "no 2D convolution" in proofs(runs["lbfgs"])["channels_last"]
     assert "no DataLoader" in proofs(runs["by_hand"])["workers"]
+
+
+def test_in_a_real_run_the_probe_rests_once_its_knobs_are_applied(tmp_path):
+    code = """if True:
+        import sys, torch
+        model = torch.nn.Linear(4, 1)
+        optimizer = torch.optim.SGD(model.parameters(), lr=0.1)
+        for _ in range(3):
+            model(torch.ones(2, 4)).sum().backward()
+            optimizer.step()
+        probe = sys.modules["_knobsweep_probe.pytorch.patches"]._Probe
+        print(torch.get_num_threads(), probe.is_off, model(torch.ones(2, 4)).grad_fn.name())
+    """
+
+    def said(**knobs):
+        variables = {ORDERS_VARIABLE: json.dumps({"knobs": knobs}), FOLDER_VARIABLE: ""}
+        return run_python(tmp_path, "-c", code, **variables).stdout.split()
+
+    assert said(threads=3) == ["3", "True", "AddmmBackward0"]
+    assert said(threads=3, autocast="bf16") == ["3", "False", "ToCopyBackward0"]
