@@ -10,6 +10,7 @@ from torch.utils.data import DataLoader, Dataset
 
 parser = argparse.ArgumentParser()
 parser.add_argument("--flaws", nargs="*", default=[], choices=["workers", "anomaly", "optimizer"])
+parser.add_argument("--bf16", action="store_true", help="if the CPU has it: the last gain there is")
 parser.add_argument("--steps", type=int, default=1000)
 options = parser.parse_args()
 
@@ -34,8 +35,11 @@ layers = [nn.Conv2d(3, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, paddin
 model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(4096, 512), nn.ReLU(), nn.Linear(512, 10))
 model = model.to(memory_format=torch.channels_last)
 optimizer = torch.optim.AdamW(model.parameters(), 1e-4, fused="optimizer" not in options.flaws)
+is_bf16 = options.bf16 and torch.cpu._is_avx512_bf16_supported()
 workers = 0 if "workers" in options.flaws else 4
 for images, labels in DataLoader(Images(), batch_size=32, shuffle=True, num_workers=workers):
     optimizer.zero_grad()
-    nn.functional.cross_entropy(model(images), labels).backward()
+    with torch.autocast("cpu", torch.bfloat16, enabled=is_bf16):
+        loss = nn.functional.cross_entropy(model(images), labels)
+    loss.backward()
     optimizer.step()

@@ -22,7 +22,7 @@ import yaml
 
 KNOBSWEEP = [sys.executable, "-m", "knobsweep"]
 FLAWS = {
-    "none": "",
+    "none": "--bf16",
     "workers": "workers",
     "anomaly": "anomaly",
     "three": "workers anomaly optimizer",

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from statistics import median
 
 from knobsweep.analysis.stats.differences import Noise
 from knobsweep.analysis.stats.intervals import ErrorBudget
@@ -16,12 +17,14 @@ from knobsweep.base.wording import factor
 # Too short a warm-up shows in nearly every trial, and always the same way. Noise does not.
 _MOST, _FEWEST_FOR_DRIFT = 0.75, 3
 _SAME_DRIFT = 0.05
+_SMALL_BESIDE_THE_GAP = 1 / 3
 
 
-def unsound_rate(rival: Measured, baseline: Measured, rate: Measure) -> Evidence | None:
+def unsound_rate(rival: Row, baseline: Measured, rate: Measure) -> Evidence | None:
     """Say why the rate of either side is not one to go by, if that is so."""
     trials = rival.ok_trials + baseline.ok_trials
-    detail = _unsettled(rival, "its") or _unsettled(baseline, "the baseline's")
+    lead = rival.gain.mean if rival.gain else 0.0
+    detail = _unsettled(rival, "its", lead) or _unsettled(baseline, "the baseline's", -lead)
     detail = None if _drift_alike(rival, baseline) else detail
     if any(_has_only_a_median(trial, rate) for trial in trials):
         detail = "the log gives no sustained rate, and the median would hide stalls; log the time"
@@ -85,12 +88,15 @@ def logged_speedup(
     return math.exp(logged)
 
 
-def _unsettled(side: Measured, whose: str) -> str | None:
+def _unsettled(side: Measured, whose: str, lead: float) -> str | None:
+    """`lead` is the logarithm of how far this side is ahead of the other."""
     summaries = [trial.summary for trial in side.ok_trials]
     drifts = [one.rate_drift or 0 for one in summaries if one.is_rate_settled is False]
     for way, sign in (("rises", 1), ("falls", -1)):
         alike = [abs(drift) for drift in drifts if drift * sign > 0]
-        if len(alike) >= _MOST * len(summaries):
+        # A drift that is small beside the gap, and only widens it, cannot undo the order.
+        is_harmless = alike and math.log1p(median(alike)) < _SMALL_BESIDE_THE_GAP * sign * lead
+        if len(alike) >= _MOST * len(summaries) and not is_harmless:
             return (
                 f"{whose} rate has not settled: it {way} by {min(alike):.0%} or more after the "
                 "warm-up; raise workload.log.warmup_steps, or run longer"

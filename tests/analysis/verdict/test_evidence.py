@@ -59,6 +59,28 @@ def test_neither_claim_is_made_without_it(rate, fields, lacks, remedy):
     assert remedy in verdict.reason
 
 
+@pytest.mark.parametrize(
+    ("rate", "baselines_drift", "rivals_drift", "kind"),
+    [
+        (2500, -0.15, 0, "faster"),
+        (2500, 0, 0.15, "faster"),
+        (400, 0, -0.15, "baseline"),
+        (2500, 0.15, 0, "inconclusive"),
+        (2500, 0, -0.15, "inconclusive"),
+        (400, 0, 0.15, "inconclusive"),
+        (1200, -0.15, 0, "inconclusive"),
+    ],
+)
+def test_a_small_drift_that_only_widens_a_large_gap_is_no_objection(
+    rate, baselines_drift, rivals_drift, kind
+):
+    def moving(rate, drift):
+        return [clocked(rate, is_rate_settled=not drift, rate_drift=drift)] * 3
+
+    verdict, _ = judged({"a": moving(1000, baselines_drift), "b": moving(rate, rivals_drift)})
+    assert verdict.kind == kind
+
+
 def test_a_rate_that_drifts_in_one_trial_is_noise():
     rival = [clocked(1500, is_rate_settled=False, rate_drift=0.2), *[clocked(1500)] * 2]
     assert judged({"base": [clocked(1000)] * 3, "b": rival})[0].best == "b"
