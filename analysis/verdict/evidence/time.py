@@ -94,8 +94,9 @@ def _unsettled(side: Measured, whose: str, lead: float) -> str | None:
     drifts = [one.rate_drift or 0 for one in summaries if one.is_rate_settled is False]
     for way, sign in (("rises", 1), ("falls", -1)):
         alike = [abs(drift) for drift in drifts if drift * sign > 0]
-        # A drift that is small beside the gap, and only widens it, cannot undo the order.
-        is_harmless = alike and math.log1p(median(alike)) < _SMALL_BESIDE_THE_GAP * sign * lead
+        # A small drift cannot undo a large gap, unless the leader slows: that may go on for ever.
+        room = 0 if lead > 0 > sign else _SMALL_BESIDE_THE_GAP * abs(lead)
+        is_harmless = alike and math.log1p(median(alike)) < room
         if len(alike) >= _MOST * len(summaries) and not is_harmless:
             return (
                 f"{whose} rate has not settled: it {way} by {min(alike):.0%} or more after the "

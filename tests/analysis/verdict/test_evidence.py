@@ -65,13 +65,14 @@ def test_neither_claim_is_made_without_it(rate, fields, lacks, remedy):
         (2500, -0.15, 0, "faster"),
         (2500, 0, 0.15, "faster"),
         (400, 0, -0.15, "baseline"),
-        (2500, 0.15, 0, "inconclusive"),
+        (2500, 0.15, 0, "faster"),
+        (2500, 0.5, 0, "inconclusive"),
         (2500, 0, -0.15, "inconclusive"),
-        (400, 0, 0.15, "inconclusive"),
+        (400, -0.15, 0, "inconclusive"),
         (1200, -0.15, 0, "inconclusive"),
     ],
 )
-def test_a_small_drift_that_only_widens_a_large_gap_is_no_objection(
+def test_a_small_drift_beside_a_large_gap_matters_only_if_the_leader_slows(
     rate, baselines_drift, rivals_drift, kind
 ):
     def moving(rate, drift):
