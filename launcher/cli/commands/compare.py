@@ -31,6 +31,7 @@ from knobsweep.launcher.compose.destination import destination_of
 from knobsweep.launcher.compose.grid import Grid
 from knobsweep.launcher.compose.overrides import key_of, spelling
 from knobsweep.launcher.executors.router import count_slots, require_executors
+from knobsweep.launcher.host.git import git
 from knobsweep.launcher.plan.builder import Proposal
 from knobsweep.launcher.schedule.driver import sole_driver
 from knobsweep.launcher.schedule.folder import begin_sweep, claim_folder
@@ -91,9 +92,16 @@ def _propose(arguments: argparse.Namespace, words: list[str], argv: list[str]) -
     proposal = plan_here(grid, argv)
     incumbent, edit = proposal.plan.configurations
     name = arguments.against + " (commit)" * (arguments.against == _EDIT)
+    if _is_unedited(arguments.against):
+        warn([f"The working tree is the same as {name}, so this race shows only the noise."])
     named = [replace(incumbent, name=name), replace(edit, name=_EDIT)]
     plan = replace(proposal.plan, configurations=named)
     return dataclasses.replace(proposal, plan=plan)
+
+
+def _is_unedited(against: str) -> bool:
+    changed = git(".", "diff", "--name-only", "--end-of-options", against, "--")
+    return changed == git(".", "ls-files", "--others", "--exclude-standard") == b""
 
 
 def _race(proposal: Proposal, may_reuse: bool) -> SweepResult:

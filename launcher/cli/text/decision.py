@@ -27,6 +27,8 @@ def decision_of(report: Report, why_halted: str | None) -> dict[str, Any]:
     reason = _why_discarded(edit, comparison) if edit and decision == "discard" else verdict.reason
     if others:
         reason = "The two ran on different devices or data, so they do not compare."
+    needed = verdict.repeats_needed if decision == "not settled" else None
+    advice = [f"Compare again with max_repeats={needed}, which may settle it."] if needed else []
     return {
         "decision": decision,
         "reason": halted or reason,
@@ -39,7 +41,7 @@ def decision_of(report: Report, why_halted: str | None) -> dict[str, Any]:
         "speedup_high": speedup and speedup.high,
         "against": _side(comparison.baseline),
         "edit": _side(edit),
-        "notes": [*verdict.caveats, *failures(comparison)],
+        "notes": [*verdict.caveats, *failures(comparison), *advice],
         "directory": str(report.sweeps[0].directory),
     }
 

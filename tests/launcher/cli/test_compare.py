@@ -45,6 +45,8 @@ def test_a_seed_that_the_command_lacked_is_for_the_trials_only(project):
     project.git("commit", "-qm", "first")
     said = project.run("compare", "--json", "repeats=1", "--", "python", "train.py", expect=3)
     decision = json.loads(said.stdout)
+    assert "same as HEAD" in said.stderr
+    assert decision["notes"][-1] == "Compare again with max_repeats=3, which may settle it."
     trials = project.trials(decision["directory"])
     assert all(trial.start.command[-1] == f"--seed={trial.start.seed}" for trial in trials)
     printed = project.run("promote", decision["directory"], "--config", decision["edit"]["name"])
