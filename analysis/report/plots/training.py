@@ -10,7 +10,7 @@ from knobsweep.analysis.report.plots import style
 from knobsweep.analysis.sources.step_values import Column
 from knobsweep.analysis.sweeps import steps_of
 from knobsweep.analysis.verdict.comparison import Comparison
-from knobsweep.analysis.verdict.quality.arrival import TimedCurves
+from knobsweep.analysis.verdict.objectives.timed_curves import TimedCurves
 from knobsweep.analysis.verdict.quality.curves import Curve
 from knobsweep.analysis.verdict.rows import Row
 

@@ -13,7 +13,8 @@ from knobsweep.analysis.verdict.groups import ConfigurationTrials
 from knobsweep.analysis.verdict.job import overhead, steps_run
 from knobsweep.analysis.verdict.measured import Measured
 from knobsweep.analysis.verdict.measures import STEP_TIME, Measure
-from knobsweep.analysis.verdict.quality.arrival import TimedCurves, curve_over_time
+from knobsweep.analysis.verdict.objectives.timed_curves import TimedCurves
+from knobsweep.analysis.verdict.quality.arrival import curve_over_time
 from knobsweep.analysis.verdict.quality.check import MOST_LUCK
 from knobsweep.analysis.verdict.quality.curves import WIDEST_GAP, Curve
 from knobsweep.analysis.verdict.rows import Evidence, Row

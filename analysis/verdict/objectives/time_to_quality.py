@@ -13,7 +13,8 @@ from knobsweep.analysis.verdict.groups import ConfigurationTrials
 from knobsweep.analysis.verdict.job import job_text
 from knobsweep.analysis.verdict.measured import Measured
 from knobsweep.analysis.verdict.measures import Measure
-from knobsweep.analysis.verdict.quality.arrival import Arrival, TimedCurves, arrival, default_target
+from knobsweep.analysis.verdict.objectives.timed_curves import TimedCurves
+from knobsweep.analysis.verdict.quality.arrival import Arrival, arrival, default_target
 from knobsweep.analysis.verdict.quality.curves import curve_over
 from knobsweep.analysis.verdict.rows import Evidence, Row, State
 from knobsweep.base.sweep.job import Job
