@@ -69,7 +69,10 @@ def _spending(findings: Findings) -> str:
     text += f" of {time_text(plan.budget.seconds)}" if plan.budget.seconds else ""
     text += f" on {counted(int(spent.trials), 'trial')}."
     if (grid_s := findings.grid_s()) and grid_s > spent.seconds:
-        text += f" The whole grid, three times, would take about {duration_text(grid_s)}."
+        text += (
+            f" The whole grid, three times, would take about {duration_text(grid_s)}: "
+            f"{duration_text(grid_s - spent.seconds)} saved."
+        )
     return f"{text} Only the finalists' fresh trials count for the verdict: others may be faster."
 
 
