@@ -26,6 +26,10 @@ from knobsweep.launcher.cli.tuning.profile_text import brief_time_blocks
 from knobsweep.launcher.tuning.offers import paste_line
 from knobsweep.launcher.tuning.profile import Profile
 
+_NOT_CONFIRMED = Paragraph(
+    "No speed-up is confirmed. A larger --budget gives longer trials, which may show one.", "unsure"
+)
+
 
 @dataclass(frozen=True)
 class HandOff:
@@ -65,7 +69,7 @@ def outcome_blocks(report: Report, profile: Profile) -> list[Block]:
         blocks += [Heading("To keep it"), *_steps(hand_off)]
         blocks += _launching(findings) if hand_off.lines else []
     else:
-        blocks += [*brief_time_blocks(profile), *verdict]
+        blocks += [*brief_time_blocks(profile), *verdict, _NOT_CONFIRMED]
     if baseline and (rival := _unproven(comparison, winner)):
         warning = f"{rival.name} is faster, but these trials do not show that its quality holds."
         blocks += [Heading("To try it anyway"), Paragraph(warning, "unsure")]

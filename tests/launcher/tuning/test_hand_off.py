@@ -46,7 +46,7 @@ def test_the_lines_to_paste_say_whether_quality_is_proven(tmp_path, worse_by, he
     text = ending(tmp_path, 1.5, worse_by)
     assert {one for one in ("To keep it", "To try it anyway") if one in text} == {heading} - {None}
     assert ("memory_format=torch.channels_last" in text) == bool(heading)
-    assert ("promote" in text) == (heading == "To keep it")
+    assert ("promote" in text) == ("No speed-up is" not in text) == (heading == "To keep it")
 
 
 def test_where_nothing_helps_it_recalls_where_the_time_goes(tmp_path):
