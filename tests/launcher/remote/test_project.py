@@ -35,7 +35,7 @@ def test_the_whole_repository_goes_with_the_folders_that_it_leaves_out(project):
     for name in ("experiments/x", "sweeps/x", "../trainer/x"):
         project.write(name, "")
     trainers = [root / "../trainer", Path("/only/on/the/host")]
-    places = places_on_host(roots_of(root / "experiments", trainers, root / "sweeps"), "/work")
+    places = places_on_host(roots_of(root / "experiments", trainers, root / "sweeps"), "/on-host")
     copy = Path(places[str(root)])
     assert places == {
         str(root): str(copy),
