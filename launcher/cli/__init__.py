@@ -1,6 +1,5 @@
 """The `knobsweep` command: picks the subcommand and turns failures into exit codes."""
 
-import gc
 import importlib
 import sys
 
@@ -28,12 +27,9 @@ SUBCOMMANDS = (
 _ON_A_FOLDER = ("report", "export", "resume", "add", "promote")
 # What runs on such a host. It is not for users.
 _AGENT = "agent"
-# At Python's default, a tenth of a short command goes to looking for garbage among its imports.
-_OBJECTS_BETWEEN_COLLECTIONS = 100_000
 
 
 def main(argv: list[str] | None = None) -> int:
-    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
     tolerate_closed_streams()
     arguments = sys.argv[1:] if argv is None else argv
     name = "sweep"

@@ -18,7 +18,6 @@ from numpy.typing import NDArray
 Indices = NDArray[np.intp]
 
 _MAX_NUMBER_BYTES = 40
-_POWERS_OF_TEN = np.array([float(10**power) for power in range(_MAX_NUMBER_BYTES + 1)])
 _TIME_DIGITS = np.array([0, 1, 3, 4, 6, 7, 9, 10, 11])
 _TIME_DIGIT_S = np.array([36_000, 3_600, 600, 60, 10, 1, 0.1, 0.01, 0.001])
 _DURATION_PART = re.compile(rb"([\d.]+) ?([dhms])(?:ays?, )?")
@@ -57,7 +56,7 @@ class ShapedLines:
         widths = self._in_text(base + ends) - first
         width = int(np.clip(widths.max(), 1, _MAX_NUMBER_BYTES))
         places = np.arange(width)[:, None]
-        cells = self._bytes.take(first + places, mode="wrap") * (places < widths)
+        cells = self._bytes.take(first + places) * (places < widths)
         values, is_plain = _decimals(cells)
         if not is_plain.all():
             texts = np.ascontiguousarray(cells.T[~is_plain]).view(f"S{width}").ravel().tolist()
@@ -103,14 +102,14 @@ def _shaped(text: NDArray[np.uint8]) -> tuple[NDArray[np.uint8], Indices | None]
     if not is_surplus.any():
         return shaped, None
     offsets = np.flatnonzero(~is_surplus)
-    return shaped.take(offsets, mode="wrap"), offsets
+    return shaped.take(offsets), offsets
 
 
 def _decimals(cells: NDArray[np.uint8]) -> tuple[NDArray[np.float64], NDArray[np.bool_]]:
     """Convert each column of bytes, such as `12,345.67` or `1:02`. Say which were that plain."""
     digits = cells - np.uint8(ord("0"))
     is_digit, is_point = digits < 10, cells == ord(".")
-    whole, decimals = np.zeros(cells.shape[1]), np.zeros(cells.shape[1], np.uint8)
+    whole, divisor = np.zeros(cells.shape[1]), np.ones(cells.shape[1])
     is_fraction = np.zeros(cells.shape[1], bool)
     shifts, is_colon = is_digit * np.uint8(9) + 1, cells == ord(":")
     # In `12:34` the digit after the colon counts to 6. A time has just two digits there.
@@ -118,13 +117,13 @@ def _decimals(cells: NDArray[np.uint8]) -> tuple[NDArray[np.float64], NDArray[np
     is_colon[:-2] &= is_digit[1:-1] & is_digit[2:]
     is_colon[:-3] &= ~is_digit[3:]
     is_colon[-2:] = False
-    for place, digit in enumerate(digits * is_digit):
-        whole *= shifts[place]
+    has_point = is_point.any()
+    for digit, shift, point in zip(digits * is_digit, shifts, is_point, strict=True):
+        whole *= shift
         whole += digit
-        is_fraction |= is_point[place]
-        decimals += is_fraction & is_digit[place]
-        is_colon[place] &= ~is_fraction
-    divisor = _POWERS_OF_TEN.take(decimals)
+        if has_point:
+            is_fraction |= point
+            np.multiply(divisor, shift, out=divisor, where=is_fraction)
     is_plain = (is_digit | is_point | is_colon | (cells == ord(",")) | (cells == 0)).all(axis=0)
     is_plain &= is_digit.any(axis=0) & (is_point.sum(axis=0, dtype=np.uint8) < 2)
     # Below 1e15 both are exact, so that their quotient is what `float` gives.
