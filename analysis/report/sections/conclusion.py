@@ -1,6 +1,5 @@
 """The verdict in words: the claim, what it rests on, and who was passed over."""
 
-import shlex
 from pathlib import Path
 
 from knobsweep.analysis.insights.learning import split_gains
@@ -11,7 +10,7 @@ from knobsweep.analysis.verdict.comparison import Comparison
 from knobsweep.analysis.verdict.decision import USUAL_REPEATS
 from knobsweep.analysis.verdict.evidence.quality import price_text
 from knobsweep.analysis.verdict.rows import Row
-from knobsweep.base.wording import MAX_NAMES, factor, listed, number, percent
+from knobsweep.base.wording import MAX_NAMES, factor, listed, number, percent, resume_command
 
 # The best has just been named, so a longer name is not said again.
 _LONGEST_REPEATED = 24
@@ -28,7 +27,7 @@ def verdict_blocks(comparison: Comparison, folder: Path | None) -> list[Block]:
         Bullets(remarks),
     ]
     if folder and (needed := verdict.repeats_needed):
-        command = f"knobsweep resume {shlex.quote(str(folder))} --repeats {needed}"
+        command = f"{resume_command(folder)} --repeats {needed}"
         blocks.append(Paragraph(command, "command"))
     return blocks
 

@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import shlex
 from collections import Counter
 from typing import TYPE_CHECKING
 
 from knobsweep.analysis.report.document import Block, Bullets, Column, Heading, Paragraph, table
 from knobsweep.base.duration import duration_text, time_text
-from knobsweep.base.wording import bounds_text, counted, factor, listed
+from knobsweep.base.wording import bounds_text, counted, factor, listed, resume_command
 
 if TYPE_CHECKING:
     from knobsweep.analysis.insights.search.findings import Findings
@@ -28,7 +27,7 @@ def search_blocks(findings: Findings) -> list[Block]:
 
 def unconfirmed_blocks(findings: Findings) -> list[Block]:
     """What stands in for the matrix and the verdict until the finalists have run."""
-    estimates, folder = findings.estimates, shlex.quote(str(findings.sweep.directory))
+    estimates = findings.estimates
     leaders = [each.configuration for each in estimates.ranked[:_MAX_SHOWN]]
     if not leaders:
         return [Paragraph("No configuration has given a usable speed so far.", "unsure")]
@@ -47,7 +46,7 @@ def unconfirmed_blocks(findings: Findings) -> list[Block]:
             "figure is likely too high.",
             "unsure",
         ),
-        Paragraph(f"knobsweep resume {folder}", "command"),
+        Paragraph(resume_command(findings.sweep.directory), "command"),
     ]
 
 

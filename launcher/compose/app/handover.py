@@ -27,8 +27,8 @@ from knobsweep.launcher.compose.overrides import key_of, parse_axis, spelling
 
 # These steer Hydra's own multirun. A trial is a single run in a folder that we choose.
 _NOT_FOR_TRIALS = ("hydra.mode", "hydra.sweep.", "hydra.run.", "hydra.sweeper", "hydra/sweeper")
-# Hydra refuses to sweep over its own keys, so the hardware options come as a list.
 _OTHER_SEED = re.compile(r"(?!hydra\.).*[._]seed")
+# Hydra refuses to sweep over its own keys, so the hardware options come as a list.
 _HARDWARE_LIST = re.compile(rf"^\+*({re.escape(OURS)}hardware=)\[(.*)\]$")
 # Of each key, the app composes this many values before the sweep starts.
 _VALUES_CHECKED = 8
